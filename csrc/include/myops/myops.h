@@ -1,0 +1,50 @@
+// The myops operators. Each goes through torch's dispatcher, so autograd, autocast and tracing
+// apply as they do to at:: functions. docs/operators.md describes them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+
+namespace myops {
+
+at::Tensor permute(const at::Tensor& x, at::IntArrayRef dims);
+
+at::Tensor rearrange(const at::Tensor& x, std::string_view pattern,
+                     at::ArrayRef<std::string> axes = {}, c10::SymIntArrayRef sizes = {});
+
+const at::Tensor& copy_(const at::Tensor& dst, const at::Tensor& src);
+
+at::Tensor contiguous(const at::Tensor& x,
+                      at::MemoryFormat memory_format = at::MemoryFormat::Contiguous);
+
+at::Tensor global_avg_pool(const at::Tensor& x, bool keepdim = true);
+
+at::Tensor global_max_pool(const at::Tensor& x, bool keepdim = true);
+
+at::Tensor conv(const at::Tensor& x, const at::Tensor& weight,
+                const std::optional<at::Tensor>& bias = {}, at::IntArrayRef stride = 1,
+                at::IntArrayRef padding = 0, at::IntArrayRef dilation = 1, int64_t groups = 1,
+                std::string_view activation = "none",
+                const std::optional<at::Tensor>& residual = {});
+
+// `padding` is "same" or "valid".
+at::Tensor conv(const at::Tensor& x, const at::Tensor& weight,
+                const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                std::string_view padding, at::IntArrayRef dilation = 1, int64_t groups = 1,
+                std::string_view activation = "none",
+                const std::optional<at::Tensor>& residual = {});
+
+at::Tensor conv_raw(const at::Tensor& x, const at::Tensor& weight,
+                    const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                    at::IntArrayRef padding_before, at::IntArrayRef padding_after,
+                    at::IntArrayRef dilation, int64_t groups, std::string_view activation,
+                    double slope, const std::optional<at::Tensor>& residual);
+
+}  // namespace myops
+
+#pragma GCC visibility pop

@@ -1,0 +1,142 @@
+// Aligned 16-byte accesses.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstring>
+
+#include "kernels/common/types.cuh"
+#include "plan/arithmetic.h"
+
+namespace myops::kernels {
+
+using plan::kChunkBytes;
+using plan::skew_of;
+
+template <class T>
+struct alignas(kChunkBytes) Chunk {
+  static constexpr int kSize = kChunkBytes / sizeof(T);
+
+  __device__ __forceinline__ static Chunk from_words(uint4 words) {
+    Chunk chunk;
+    memcpy(&chunk, &words, kChunkBytes);
+    return chunk;
+  }
+
+  __device__ __forceinline__ static Chunk load(const void* address) {
+    return from_words(*static_cast<const uint4*>(address));
+  }
+
+  // Loads a chunk, or as much of it as is `available`, in elements.
+  __device__ __forceinline__ static Chunk load_up_to(const T* address, int64_t available) {
+    if (available >= kSize) return load(address);
+    Chunk chunk{};
+#pragma unroll
+    for (int k = 0; k < kSize - 1; ++k) {
+      if (k < available) chunk.values[k] = address[k];
+    }
+    return chunk;
+  }
+
+  __device__ __forceinline__ uint4 words() const {
+    uint4 words;
+    memcpy(&words, this, kChunkBytes);
+    return words;
+  }
+
+  __device__ __forceinline__ void store(void* address) const {
+    *static_cast<uint4*>(address) = words();
+  }
+
+  // Stores the chunk, or as much of it as there is `room` for, in elements.
+  __device__ __forceinline__ void store_up_to(T* address, int64_t room) const {
+    if (room >= kSize) return store(address);
+#pragma unroll
+    for (int k = 0; k < kSize - 1; ++k) {
+      if (k < room) address[k] = values[k];
+    }
+  }
+
+  T values[kSize];
+};
+
+// Element `k` of a chunk, ready for arithmetic.
+template <class T>
+__device__ __forceinline__ Math<T> widen(uint4 words, int k) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    // One instruction, where the compiler would use two for the upper halves.
+    const unsigned word = Chunk<unsigned>::from_words(words).values[k / 2];
+    return __uint_as_float(k % 2 == 0 ? word << 16 : word & 0xffff0000U);
+  } else {
+    return convert<Math<T>>(Chunk<T>::from_words(words).values[k]);
+  }
+}
+
+// How a run of elements falls on aligned granules: `head` elements, `body` in whole ones, a tail.
+template <class T>
+struct RunParts {
+  __device__ __forceinline__ RunParts(const void* start, int length, int granule = kChunkBytes) {
+    const unsigned address = reinterpret_cast<uintptr_t>(start);
+    head = min(length, static_cast<int>((-address & (granule - 1)) / sizeof(T)));
+    body = (length - head) & -static_cast<int>(static_cast<unsigned>(granule) / sizeof(T));
+  }
+
+  // The position of the i-th element that lies outside the body.
+  __device__ __forceinline__ int edge(int i) const { return i < head ? i : i + body; }
+
+  int head;
+  int body;
+};
+
+// Reads aligned chunks. A `streaming` reader marks them as the first to leave the L2 cache, so that
+// an input too large to stay there does not push out what other kernels have written.
+class ChunkReader {
+ public:
+  __device__ __forceinline__ explicit ChunkReader(bool streaming) {
+#if __CUDA_ARCH__ >= 800
+    if (streaming) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
+    }
+#endif
+  }
+
+  __device__ __forceinline__ uint4 load(const void* global) const {
+#if __CUDA_ARCH__ >= 800
+    uint4 words;
+    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "l"(global), "l"(policy_));
+    return words;
+#else
+    return *static_cast<const uint4*>(global);
+#endif
+  }
+
+ private:
+  uint64_t policy_ = 0;
+};
+
+// Starts copying an aligned chunk to shared memory, reading no more than `available` bytes of it.
+// It takes no cache policy, because CUDA 13.0 can compile that form to an illegal instruction.
+__device__ __forceinline__ void stage_chunk(char* shared, const char* global, int available) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global), "r"(min(available, kChunkBytes))
+               : "memory");
+#else
+  Chunk<char>::load_up_to(global, available).store(shared);
+#endif
+}
+
+// Returns once every chunk that the block has staged is in place.
+__device__ __forceinline__ void wait_for_staged_chunks() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+}  // namespace myops::kernels

@@ -1,0 +1,42 @@
+// Element types on the device: choosing one at run time, and converting between them.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "plan/dtype.h"
+
+namespace myops::kernels {
+
+// Calls `visit` with a value of the C++ type that `type` names.
+template <class Visitor>
+void with_type(plan::DType type, Visitor visit) {
+  switch (type) {
+    case plan::DType::kFloat16:
+      return visit(__half{});
+    case plan::DType::kBFloat16:
+      return visit(__nv_bfloat16{});
+    case plan::DType::kFloat32:
+      return visit(float{});
+    case plan::DType::kFloat64:
+      return visit(double{});
+  }
+}
+
+// The type that arithmetic on T is done in.
+template <class T>
+using Math = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Rounds as torch does: a double reaches the 16-bit types by way of float.
+template <class To, class From>
+__device__ __forceinline__ To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else {
+    return static_cast<To>(static_cast<float>(value));
+  }
+}
+
+}  // namespace myops::kernels

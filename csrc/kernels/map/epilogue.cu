@@ -1,0 +1,67 @@
+// Each thread finishes one aligned chunk of the flat tensor, stepping through its channels.
+#include "kernels/common/activation.cuh"
+#include "kernels/common/chunk.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/map/epilogue.h"
+
+namespace myops::kernels {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Channels {
+  int64_t count;
+  int64_t run;  // consecutive elements of one channel
+  plan::Divider<int64_t> by_count;
+  plan::Divider<int64_t> by_run;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    epilogue_kernel(const Epilogue problem, int64_t count, const Channels channels) {
+  constexpr int kSize = Chunk<T>::kSize;
+  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kSize;
+  const int64_t run = channels.by_run.divide(first);
+  int64_t left_in_run = (run + 1) * channels.run - first;
+  int64_t channel = run - channels.by_count.divide(run) * channels.count;
+  wait_for_stream();
+  if (first >= count) return;
+
+  T* const data = static_cast<T*>(problem.data) + first;
+  const T* const bias = static_cast<const T*>(problem.bias);
+  Chunk<T> chunk = Chunk<T>::load_up_to(data, count - first);
+  Chunk<T> residual{};
+  if (problem.residual) {
+    residual = Chunk<T>::load_up_to(static_cast<const T*>(problem.residual) + first, count - first);
+  }
+#pragma unroll
+  for (int k = 0; k < kSize; ++k) {
+    Math<T> value = convert<Math<T>>(chunk.values[k]);
+    if (bias) value += convert<Math<T>>(bias[channel]);
+    if (problem.residual) value += convert<Math<T>>(residual.values[k]);
+    chunk.values[k] = convert<T>(activate<Math<T>>(problem.activation, value, problem.slope));
+    if (--left_in_run == 0) {
+      left_in_run = channels.run;
+      if (++channel == channels.count) channel = 0;
+    }
+  }
+  chunk.store_up_to(data, count - first);
+}
+
+}  // namespace
+
+void apply_epilogue(const Epilogue& problem, const Stream& stream) {
+  const plan::Slabs& shape = problem.shape;
+  const int64_t count = problem.channels_last ? shape.columns : shape.rows;
+  const int64_t run = problem.channels_last ? 1 : shape.columns;
+  const Channels channels{count, run, plan::Divider<int64_t>(count), plan::Divider<int64_t>(run)};
+  const int per_block = kThreads * kChunkBytes / plan::size_of(problem.type);
+  const auto config =
+      plan::launch_config(stream.device, {shape.count()}, {per_block}, {{kThreads}});
+  with_type(problem.type, [&]<class T>(T) {
+    launch("map/epilogue", shape, config, stream, epilogue_kernel<T>, problem, shape.count(),
+           channels);
+  });
+}
+
+}  // namespace myops::kernels

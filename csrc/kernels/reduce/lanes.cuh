@@ -1,0 +1,72 @@
+// Reducing across the threads that share a run, always in the same order.
+#pragma once
+
+#include <cstring>
+
+#include "kernels/reduce/reducers.cuh"
+
+namespace myops::kernels {
+
+// Merges each aligned group of `lanes` threads, a power of two up to 32, into its first thread.
+template <class Reducer>
+__device__ __forceinline__ void merge_in_warp(Reducer& reducer, int lanes) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    int words[sizeof(Reducer) / sizeof(int)];
+    memcpy(words, &reducer, sizeof(Reducer));
+#pragma unroll
+    for (int& word : words) word = __shfl_xor_sync(~0U, word, distance);
+    Reducer other;
+    memcpy(&other, words, sizeof(Reducer));
+    reducer.merge(other);
+  }
+}
+
+// Merges along threadIdx.x, whose extent is a power of two, into the threads where it is 0.
+template <class Reducer>
+__device__ __forceinline__ void merge_along_x(Reducer& reducer) {
+  using plan::kWarpSize;
+  merge_in_warp(reducer, min(blockDim.x, kWarpSize));
+  if (blockDim.x <= kWarpSize) return;
+
+  __shared__ __align__(16) char storage[kWarpSize * sizeof(Reducer)];
+  const int warps = blockDim.x / kWarpSize;
+  Reducer* const row = reinterpret_cast<Reducer*>(storage) + threadIdx.y * warps;
+  if (threadIdx.x % kWarpSize == 0) row[threadIdx.x / kWarpSize] = reducer;
+  __syncthreads();
+  if (threadIdx.x >= kWarpSize) return;
+  reducer = row[threadIdx.x & (warps - 1)];
+  merge_in_warp(reducer, warps);
+}
+
+// Adds `read(i)` for i = first, first + step, ... below `end`, a batch at a time.
+template <int kBatch, class Reducer, class Read>
+__device__ __forceinline__ void add_each(Reducer& reducer, int first, int end, int step,
+                                         Read read) {
+  using Value = Math<typename Reducer::Element>;
+  const auto add_batch = [&](bool whole) {
+    Value batch[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int position = first + i * step;
+      batch[i] = whole || position < end ? convert<Value>(read(position)) : Reducer::kIdentity;
+    }
+    reducer.add(batch, [&](int i) { return first + i * step; });
+  };
+#pragma unroll 1
+  for (; first + (kBatch - 1) * step < end; first += kBatch * step) add_batch(true);
+  if (first < end) add_batch(false);
+}
+
+// A chunk that changes no result, to stand in for one past the end.
+template <class Reducer>
+__device__ __forceinline__ uint4 identity_words() {
+  using T = typename Reducer::Element;
+  T values[sizeof(uint4) / sizeof(T)];
+#pragma unroll
+  for (T& value : values) value = convert<T>(Reducer::kIdentity);
+  uint4 words;
+  memcpy(&words, values, sizeof(words));
+  return words;
+}
+
+}  // namespace myops::kernels

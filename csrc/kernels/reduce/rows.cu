@@ -1,0 +1,115 @@
+// threadIdx.x runs along a contiguous row, in aligned chunks, and threadIdx.y over rows. The few
+// elements before and after the chunks are read singly.
+#include "kernels/common/chunk.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/reduce/lanes.cuh"
+
+namespace myops::kernels {
+namespace {
+
+constexpr int kLoadsInFlight = 8;
+
+struct Rows {
+  int64_t count;
+  int64_t length;
+  int64_t piece_length;
+  bool streaming;
+  Results results;
+  plan::Indexer<int64_t> locate;
+};
+
+// Adds a thread's chunks to a reducer.
+template <class Reducer>
+struct ChunkScan {
+  __device__ __forceinline__ void add(uint4 words, int position) {
+    using T = typename Reducer::Element;
+    Math<T> batch[Chunk<T>::kSize];
+#pragma unroll
+    for (int k = 0; k < Chunk<T>::kSize; ++k) batch[k] = widen<T>(words, k);
+    reducer.add(batch, [&](int k) { return position + k; });
+  }
+  __device__ __forceinline__ Reducer result() const { return reducer; }
+
+  Reducer reducer;
+};
+
+// Only the best chunk is searched for the position, once, at the end.
+template <class T>
+struct ChunkScan<ArgMax<T>> {
+  __device__ __forceinline__ void add(uint4 words, int position) {
+    ChunkScan<Max<T>> chunk;
+    chunk.add(words, position);
+    if (ArgMax<T>::beats(chunk.reducer.value, best.value)) {
+      best = {chunk.reducer.value, position};
+      best_words = words;
+    }
+  }
+  __device__ __forceinline__ ArgMax<T> result() const {
+    Math<T> batch[Chunk<T>::kSize];
+#pragma unroll
+    for (int k = 0; k < Chunk<T>::kSize; ++k) batch[k] = widen<T>(best_words, k);
+    return {best.value, best.position + ArgMax<T>::find(batch, best.value)};
+  }
+
+  ArgMax<T> best;
+  uint4 best_words = identity_words<Max<T>>();
+};
+
+template <class Reducer, class T = typename Reducer::Element>
+__global__ void __launch_bounds__(1024, 1)
+    reduce_rows_kernel(const T* src, const __grid_constant__ Rows rows) {
+  constexpr int kSize = Chunk<T>::kSize;
+  const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+  const plan::Offsets offsets = rows.locate(row);
+  const int64_t start = blockIdx.y * rows.piece_length;
+  const int length = row < rows.count ? min(rows.piece_length, rows.length - start) : 0;
+  src += offsets.src + start;
+  const RunParts<T> parts(src, length);
+  const int step = blockDim.x * kSize;
+  const int end = parts.head + parts.body;
+  const ChunkReader reader(rows.streaming);
+  wait_for_stream();
+
+  const int edges = length - parts.body;
+  const T first_edge = threadIdx.x < edges ? src[parts.edge(threadIdx.x)] : T{};
+  ChunkScan<Reducer> scan;
+  for (int first = parts.head + threadIdx.x * kSize; first < end; first += kLoadsInFlight * step) {
+    const uint4* const chunks = reinterpret_cast<const uint4*>(src + first);
+    uint4 words[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      if (first + i * step < end) words[i] = reader.load(chunks + i * blockDim.x);
+    }
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      if (first + i * step >= end) break;
+      scan.add(words[i], first + i * step);
+    }
+  }
+  Reducer reducer = scan.result();
+  for (int i = threadIdx.x; i < edges; i += blockDim.x) {
+    const T value = i == threadIdx.x ? first_edge : src[parts.edge(i)];
+    Reducer edge;
+    edge.add({convert<Math<T>>(value)}, [&](int) { return parts.edge(i); });
+    reducer.merge(edge);
+  }
+  merge_along_x(reducer);
+  if (threadIdx.x == 0 && row < rows.count) rows.results.put(offsets.dst + blockIdx.y, reducer);
+}
+
+}  // namespace
+
+void reduce_rows(const plan::ReducePlan& plan, const ReduceBuffers& buffers, const Stream& stream) {
+  const Rows rows{plan::element_count(plan.outer),
+                  plan.run[0].size,
+                  plan.piece_length,
+                  plan.streaming,
+                  Results(plan, buffers, plan.parts() > 1),
+                  plan::Indexer<int64_t>(plan.outer)};
+  with_reducer(plan, [&]<class Reducer>(Reducer) {
+    launch("reduce/rows", plan, plan.launch, stream, reduce_rows_kernel<Reducer>,
+           static_cast<const typename Reducer::Element*>(plan.src), rows);
+  });
+}
+
+}  // namespace myops::kernels

@@ -1,0 +1,135 @@
+#include "ops/common/autograd.h"
+
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+
+#include "ops/common/torch_versions.h"
+
+namespace myops::ops {
+namespace {
+
+namespace autograd = torch::autograd;
+namespace compiled = torch::dynamo::autograd;
+
+Tensors run_backward(Backward backward, const Tensors& gradients, const Saved& saved,
+                     const std::vector<bool>& needed) {
+  const auto defined = [](const Tensor& tensor) { return tensor.defined(); };
+  if (std::none_of(gradients.begin(), gradients.end(), defined)) return Tensors(needed.size());
+  return backward(gradients, saved, needed);
+}
+
+class BackwardNode : public autograd::Node {
+ public:
+  BackwardNode(const char* name, Backward backward, autograd::edge_list&& edges)
+      : Node(std::move(edges)), name_(name), backward_(backward) {}
+
+  // Call once the outputs are attached, since they may be among the saved tensors.
+  void save(Saved saved, const Tensors& outputs) {
+    for (const Tensor& tensor : saved.tensors) {
+      const auto is_same = [&](const Tensor& output) { return output.is_same(tensor); };
+      tensors_.emplace_back(tensor, std::any_of(outputs.begin(), outputs.end(), is_same));
+    }
+    sizes_ = std::move(saved.sizes);
+    constants_ = std::move(saved.constants);
+  }
+
+  std::string name() const override { return name_; }
+
+  void release_variables() override {
+    const std::lock_guard lock(mutex_);
+    for (autograd::SavedVariable& tensor : tensors_) tensor.reset_data();
+  }
+
+  void compiled_args(compiled::CompiledNodeArgs& arguments) const override {
+    arguments.collect(name());
+    arguments.collect(tensors_, true);
+    arguments.collect(sizes_);
+    for (const c10::IValue& constant : constants_) arguments.collect(constant, true);
+  }
+
+  // Compiled autograd traces a pure function of the gradients and a flat list of arguments.
+  Tensors apply_with_saved(const Tensors& gradients, compiled::SwapSavedVariables& swap) override {
+    swap.before(tensors_);
+    swap.before(sizes_);
+    compiled::PackedArgs packed;
+    packed.pack(unpack_tensors());
+    packed.pack(sizes_);
+    packed.pack(needed());
+    const auto function = [backward = backward_, constants = constants_](
+                              const Tensors& incoming, const std::vector<c10::IValue>& values) {
+      compiled::PackedArgs arguments(values);
+      const Saved saved{arguments.unpack<Tensors>(), arguments.unpack<std::vector<SymInt>>(),
+                        constants};
+      return run_backward(backward, incoming, saved, arguments.unpack<std::vector<bool>>());
+    };
+
+    const auto& compiler = compiled::getPyCompilerInterface();
+    const std::string bound =
+        compiler->bind_function(swap.get_py_compiler(), name(), function,
+                                {compiled::IValuePacker<Tensors>::packed_type(),
+                                 compiled::IValuePacker<std::vector<SymInt>>::packed_type(),
+                                 compiled::IValuePacker<std::vector<bool>>::packed_type()},
+                                /*is_custom_function=*/true, /*is_traceable=*/true);
+    using Metadata = std::vector<std::optional<autograd::InputMetadata>>;
+    Tensors results = compiler->call_function(
+        swap.get_py_compiler(), "apply_functional", bound, gradients, packed.vec(),
+        compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
+    swap.after(tensors_);
+    swap.after(sizes_);
+    return results;
+  }
+
+ protected:
+  Tensors apply(Tensors&& gradients) override {
+    const std::lock_guard lock(mutex_);
+    return run_backward(backward_, gradients, {unpack_tensors(), sizes_, constants_}, needed());
+  }
+
+ private:
+  Tensors unpack_tensors() {
+    Tensors tensors;
+    for (const autograd::SavedVariable& tensor : tensors_)
+      tensors.push_back(tensor.unpack(getptr()));
+    return tensors;
+  }
+
+  std::vector<bool> needed() const {
+    std::vector<bool> flags(num_outputs());
+    for (size_t i = 0; i < flags.size(); ++i) flags[i] = task_should_compute_output(i);
+    return flags;
+  }
+
+  const char* name_;
+  Backward backward_;
+  std::vector<autograd::SavedVariable> tensors_;
+  std::vector<SymInt> sizes_;
+  std::vector<c10::IValue> constants_;
+};
+
+}  // namespace
+
+History::History(std::initializer_list<Tensor> inputs) {
+  const at::ArrayRef<Tensor> tensors(inputs);
+  if (autograd::compute_requires_grad(tensors)) edges_ = autograd::collect_next_edges(tensors);
+}
+
+void History::record(const char* name, const Tensors& outputs, Backward backward, Saved saved) {
+  const auto node = make_node<BackwardNode>(name, backward, std::move(edges_));
+  autograd::set_history(outputs, node);
+  node->save(std::move(saved), outputs);
+  announce_node(node);
+}
+
+void History::record_in_place(const char* name, const Tensor& changed, Backward backward,
+                              Saved saved) {
+  const auto node = make_node<BackwardNode>(name, backward, std::move(edges_));
+  node->save(std::move(saved), {});
+  autograd::rebase_history(changed, node);
+  announce_node(changed.is_view() ? changed._base().grad_fn() : changed.grad_fn());
+}
+
+}  // namespace myops::ops

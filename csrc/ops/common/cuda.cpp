@@ -1,0 +1,44 @@
+#include "ops/common/cuda.h"
+
+#include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "kernels/reduce/reduce.h"
+#include "ops/common/types.h"
+
+namespace myops::ops {
+
+OnDevice::OnDevice(const Tensor& tensor)
+    : guard_(tensor.device()),
+      stream_{c10::cuda::getCurrentCUDAStream(),
+              kernels::describe_device(*at::cuda::getDeviceProperties(tensor.device().index()))} {}
+
+c10::DataPtr allocate_workspace(int64_t bytes) {
+  return bytes == 0 ? c10::DataPtr() : c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
+}
+
+void reduce_on_gpu(plan::ReduceOp op, const Tensor& x, const std::vector<bool>& reduced,
+                   const Tensor& values, const Tensor& positions) {
+  if (values.numel() == 0) return;
+  if (x.numel() == 0) {
+    values.fill_(op == plan::ReduceOp::kSum ? 0 : std::numeric_limits<double>::quiet_NaN());
+    return;
+  }
+  plan::ReduceProblem problem{{}, {}, check_float("reduce", "x", x), op, x.const_data_ptr()};
+  int64_t outputs = 1;
+  for (int64_t dim = x.dim() - 1; dim >= 0; --dim) {
+    if (reduced[dim]) {
+      problem.reduced.push_back({x.size(dim), x.stride(dim), 0});
+    } else {
+      problem.kept.push_back({x.size(dim), x.stride(dim), outputs});
+      outputs *= x.size(dim);
+    }
+  }
+  const OnDevice device(x);
+  const plan::ReducePlan plan = plan::plan_reduce(std::move(problem), device.stream().device);
+  const c10::DataPtr workspace = allocate_workspace(plan.workspace_bytes());
+  int64_t* const found = positions.defined() ? positions.mutable_data_ptr<int64_t>() : nullptr;
+  kernels::reduce(plan, {values.mutable_data_ptr(), found, workspace.get()}, device.stream());
+}
+
+}  // namespace myops::ops

@@ -1,0 +1,32 @@
+// The bridge from tensors to the torch-free CUDA kernels.
+#pragma once
+
+#include <c10/cuda/CUDAGuard.h>
+
+#include "kernels/common/stream.h"
+#include "ops/common/operator.h"
+#include "plan/reduce.h"
+
+namespace myops::ops {
+
+// While this lives, a tensor's device is the current one.
+class OnDevice {
+ public:
+  explicit OnDevice(const Tensor& tensor);
+
+  const kernels::Stream& stream() const { return stream_; }
+
+ private:
+  c10::cuda::CUDAGuard guard_;
+  kernels::Stream stream_;
+};
+
+// Scratch memory from torch's allocator, for work queued on the current stream.
+c10::DataPtr allocate_workspace(int64_t bytes);
+
+// Reduces `x` over the dimensions marked in `reduced`, into a dense `values` that holds
+// the others in their order. `positions` is the same but int64, and defined only for kArgMax.
+void reduce_on_gpu(plan::ReduceOp op, const Tensor& x, const std::vector<bool>& reduced,
+                   const Tensor& values, const Tensor& positions = {});
+
+}  // namespace myops::ops

@@ -1,0 +1,87 @@
+#include "ops/common/layout.h"
+
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace myops::ops {
+namespace {
+
+bool is_one(const SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
+
+Tensor empty_strided(const Tensor& like, SymIntArrayRef sizes, SymIntArrayRef strides,
+                     at::ScalarType type) {
+  if (like.is_meta()) return at::detail::empty_strided_symint_meta(sizes, strides, type);
+  return at::empty_strided_symint(sizes, strides, like.options().dtype(type));
+}
+
+}  // namespace
+
+Order contiguous_order(int64_t rank) {
+  Order order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Order channels_last_order(int64_t rank) {
+  Order order = contiguous_order(rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+Order order_of(const Tensor& x) {
+  Order order = contiguous_order(x.dim());
+  const SymIntArrayRef strides = x.sym_strides();
+  const auto broadcasts = [&](int64_t dim) {
+    return TORCH_GUARD_OR_FALSE(strides[dim].sym_eq(0)) && !is_one(x.sym_size(dim));
+  };
+  if (is_dense(x, order) || std::any_of(order.begin(), order.end(), broadcasts)) return order;
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return TORCH_GUARD_OR_FALSE(strides[a].sym_gt(strides[b]));
+  });
+  return order;
+}
+
+bool is_dense(SymIntArrayRef sizes, SymIntArrayRef strides, IntArrayRef order) {
+  SymInt span = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (is_one(sizes[*dim])) continue;
+    if (!TORCH_GUARD_OR_FALSE(strides[*dim].sym_eq(span))) return false;
+    span *= sizes[*dim];
+  }
+  return true;
+}
+
+bool is_dense(const Tensor& x, IntArrayRef order) {
+  return is_dense(x.sym_sizes(), x.sym_strides(), order);
+}
+
+bool suggests_channels_last(const Tensor& x) {
+  return x.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+Tensor empty_in_order(const Tensor& like, SymIntArrayRef sizes, IntArrayRef order,
+                      std::optional<at::ScalarType> type) {
+  c10::SymDimVector strides(sizes.size());
+  SymInt span = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    strides[*dim] = span;
+    if (!TORCH_GUARD_OR_FALSE(sizes[*dim].sym_eq(0))) span *= sizes[*dim];
+  }
+  return empty_strided(like, sizes, strides, type.value_or(like.scalar_type()));
+}
+
+Tensor empty_dense_like(const Tensor& like) {
+  const Order order = order_of(like);
+  return is_dense(like, order)
+             ? empty_strided(like, like.sym_sizes(), like.sym_strides(), like.scalar_type())
+             : empty_in_order(like, like.sym_sizes(), order);
+}
+
+SymInt product(SymIntArrayRef sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), SymInt(1), std::multiplies<>());
+}
+
+}  // namespace myops::ops

@@ -1,0 +1,120 @@
+// The schemas of convolution, and conv in terms of conv_raw.
+#include "ops/conv/conv.h"
+
+namespace myops {
+namespace ops {
+namespace {
+
+constexpr double kDefaultSlope = 0.01;  // of torch's leaky_relu
+
+// Takes an input with or without a batch dimension, as torch does.
+Tensor call_batched(const Conv& conv) {
+  if (conv.x.dim() != conv.weight.dim() - 1) return call(conv);
+  Conv batched = conv;
+  batched.x = conv.x.unsqueeze(0);
+  return call(batched).squeeze(0);
+}
+
+Tensor conv_by_size(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                    IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, int64_t groups,
+                    std::string_view activation, const OptionalTensor& residual) {
+  return conv_kernel<call_batched>(x, weight, bias, stride, padding, padding, dilation, groups,
+                                   activation, kDefaultSlope, residual);
+}
+
+Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                    IntArrayRef stride, std::string_view padding, IntArrayRef dilation,
+                    int64_t groups, std::string_view activation, const OptionalTensor& residual) {
+  if (padding == "valid") {
+    return conv_by_size(x, weight, bias, stride, 0, dilation, groups, activation, residual);
+  }
+  TORCH_CHECK(padding == "same", "conv: padding is '", padding,
+              "', expected 'same', 'valid' or sizes");
+  TORCH_CHECK(std::all_of(stride.begin(), stride.end(), [](int64_t step) { return step == 1; }),
+              "conv: stride is ", stride, ", expected 1 with padding 'same'");
+  check_list("dilation", dilation, weight, 1);
+  at::DimVector before;
+  at::DimVector after;
+  for (int64_t dim = 0; dim < weight.dim() - 2; ++dim) {
+    const int64_t taps = weight.sym_size(dim + 2).guard_int(__FILE__, __LINE__);
+    const int64_t total = along(dilation, dim) * (taps - 1);
+    before.push_back(total / 2);
+    after.push_back(total - total / 2);
+  }
+  return call_batched({x,
+                       weight,
+                       or_undefined(bias),
+                       {stride, before, after, dilation, groups},
+                       check_activation(activation),
+                       kDefaultSlope,
+                       or_undefined(residual)});
+}
+
+}  // namespace
+
+Tensor call(const Conv& conv) {
+  const Window& window = conv.window;
+  return conv_raw(conv.x, conv.weight, if_defined(conv.bias), window.stride, window.padding_before,
+                  window.padding_after, window.dilation, window.groups,
+                  plan::name_of(conv.activation), conv.slope, if_defined(conv.residual));
+}
+
+ConvGradients call(const ConvBackward& backward) {
+  const Window& window = backward.window;
+  return Operator<"myops::_conv_backward", decltype(conv_backward_kernel<conv_backward_meta>)>{}(
+      backward.gradient, backward.x, backward.weight, window.stride, window.padding_before,
+      window.padding_after, window.dilation, window.groups, backward.wanted);
+}
+
+TORCH_LIBRARY_FRAGMENT(myops, library) {
+  define_composite<conv_by_size>(
+      library,
+      "conv(Tensor x, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] padding=0, "
+      "int[1] dilation=1, int groups=1, str activation=\"none\", Tensor? residual=None) -> Tensor");
+  define_composite<conv_by_name>(
+      library,
+      "conv.padding(Tensor x, Tensor weight, Tensor? bias=None, int[1] stride=1, "
+      "str padding=\"valid\", int[1] dilation=1, int groups=1, str activation=\"none\", "
+      "Tensor? residual=None) -> Tensor");
+  define(library,
+         "conv_raw(Tensor x, Tensor weight, Tensor? bias, int[1] stride, int[1] padding_before, "
+         "int[1] padding_after, int[1] dilation, int groups, str activation, float slope, "
+         "Tensor? residual) -> Tensor");
+  define(
+      library,
+      "_conv_backward(Tensor gradient, Tensor x, Tensor weight, int[] stride, "
+      "int[] padding_before, int[] padding_after, int[] dilation, int groups, bool[3] wanted) -> "
+      "(Tensor, Tensor, Tensor)");
+  implement<conv_kernel<conv_meta>>(library, "conv_raw", {Key::Meta});
+  implement<conv_backward_kernel<conv_backward_meta>>(library, "_conv_backward", {Key::Meta});
+}
+
+}  // namespace ops
+
+at::Tensor conv(const at::Tensor& x, const at::Tensor& weight,
+                const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups,
+                std::string_view activation, const std::optional<at::Tensor>& residual) {
+  return ops::Operator<"myops::conv", decltype(ops::conv_by_size)>{}(
+      x, weight, bias, stride, padding, dilation, groups, activation, residual);
+}
+
+at::Tensor conv(const at::Tensor& x, const at::Tensor& weight,
+                const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                std::string_view padding, at::IntArrayRef dilation, int64_t groups,
+                std::string_view activation, const std::optional<at::Tensor>& residual) {
+  return ops::Operator<"myops::conv", decltype(ops::conv_by_name), "padding">{}(
+      x, weight, bias, stride, padding, dilation, groups, activation, residual);
+}
+
+at::Tensor conv_raw(const at::Tensor& x, const at::Tensor& weight,
+                    const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                    at::IntArrayRef padding_before, at::IntArrayRef padding_after,
+                    at::IntArrayRef dilation, int64_t groups, std::string_view activation,
+                    double slope, const std::optional<at::Tensor>& residual) {
+  return ops::Operator<"myops::conv_raw", decltype(conv_raw)>{}(
+      x, weight, bias, stride, padding_before, padding_after, dilation, groups, activation, slope,
+      residual);
+}
+
+}  // namespace myops

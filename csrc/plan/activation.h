@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace myops::plan {
+
+enum class Activation : uint8_t {
+  kNone,
+  kRelu,
+  kRelu6,
+  kLeakyRelu,
+  kSilu,
+  kGelu,
+  kHardswish,
+  kSigmoid
+};
+
+inline constexpr std::array<std::string_view, 8> kActivationNames = {
+    "none", "relu", "relu6", "leaky_relu", "silu", "gelu", "hardswish", "sigmoid"};
+
+constexpr std::string_view name_of(Activation activation) {
+  return kActivationNames[static_cast<size_t>(activation)];
+}
+
+constexpr std::optional<Activation> activation_named(std::string_view name) {
+  const auto* found = std::find(kActivationNames.begin(), kActivationNames.end(), name);
+  if (found == kActivationNames.end()) return std::nullopt;
+  return static_cast<Activation>(found - kActivationNames.begin());
+}
+
+}  // namespace myops::plan

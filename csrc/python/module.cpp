@@ -1,0 +1,68 @@
+// torch_ops._C: the operators without the cost of torch.ops' argument parsing, and explain.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <myops/myops.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <variant>
+#include <vector>
+
+#include "plan/dry_run.h"
+
+namespace {
+
+namespace py = pybind11;
+using at::IntArrayRef;
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+Tensor rearrange(const Tensor& x, std::string_view pattern, const std::vector<std::string>& axes,
+                 const std::vector<c10::SymInt>& sizes) {
+  return myops::rearrange(x, pattern, axes, sizes);
+}
+
+Tensor conv(const Tensor& x, const Tensor& weight, const OptionalTensor& bias, IntArrayRef stride,
+            const std::variant<std::vector<int64_t>, std::string>& padding, IntArrayRef dilation,
+            int64_t groups, std::string_view activation, const OptionalTensor& residual) {
+  const auto with = [&](auto amount) {
+    return myops::conv(x, weight, bias, stride, amount, dilation, groups, activation, residual);
+  };
+  if (const auto* name = std::get_if<std::string>(&padding)) return with(std::string_view(*name));
+  return with(IntArrayRef(std::get<0>(padding)));
+}
+
+// Calls `function` without running any of our kernels, and lists those it would have run.
+py::list dry_run(const py::function& function) {
+  const myops::plan::DryRun run;
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  function();
+  const auto extent = [](const myops::plan::Extent& e) { return py::make_tuple(e.x, e.y, e.z); };
+  py::list steps;
+  for (const auto& [strategy, plan, launch] : run.steps()) {
+    steps.append(launch ? py::tuple(py::make_tuple(strategy, plan, extent(launch->grid),
+                                                   extent(launch->block.threads),
+                                                   launch->block.shared_bytes))
+                        : py::tuple(py::make_tuple(strategy, plan)));
+  }
+  return steps;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  const auto define = [&](const char* name, auto& function, auto... argument_names) {
+    module.def(name, torch::wrap_pybind_function_no_gil(function), py::arg(argument_names)...);
+  };
+  define("permute", myops::permute, "x", "dims");
+  define("rearrange", rearrange, "x", "pattern", "axes", "sizes");
+  define("copy_", myops::copy_, "dst", "src");
+  define("contiguous", myops::contiguous, "x", "memory_format");
+  define("global_avg_pool", myops::global_avg_pool, "x", "keepdim");
+  define("global_max_pool", myops::global_max_pool, "x", "keepdim");
+  define("conv", conv, "x", "weight", "bias", "stride", "padding", "dilation", "groups",
+         "activation", "residual");
+  define("conv_raw", myops::conv_raw, "x", "weight", "bias", "stride", "padding_before",
+         "padding_after", "dilation", "groups", "activation", "slope", "residual");
+  module.def("dry_run", dry_run);
+}
