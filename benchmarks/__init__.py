@@ -1,0 +1,1 @@
+"""Times myops beside eager torch, torch.compile and the hardware's floor."""

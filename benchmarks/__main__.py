@@ -1,0 +1,72 @@
+"""Times myops beside eager torch, torch.compile and the floor, and checks each result."""
+
+import argparse
+import contextlib
+import platform
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from benchmarks.latency import latency_table
+from benchmarks.measure import measure
+from benchmarks.report import case_table, draw_chart, summary_table
+from benchmarks.unseen import unseen
+from benchmarks.workloads import listed
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    families = sorted({workload.family for workload in listed()})
+    parser.add_argument(
+        "--family",
+        nargs="+",
+        choices=families,
+        help="default: all on a GPU; on the CPU rearrange, the one with kernels of its own",
+    )
+    parser.add_argument("--case", default="", help="only cases whose name holds this text")
+    parser.add_argument("--unseen", type=int, metavar="SEED", help="draw shapes from this seed")
+    parser.add_argument("--count", type=int, default=24, help="unseen cases in each family")
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--latency", action="store_true", help="time calls on tiny tensors instead")
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=["cuda", "cpu"], default=default_device)
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
+    arguments = parser.parse_args()
+    arguments.family = arguments.family or (
+        families if arguments.device == "cuda" else ["rearrange"]
+    )
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    on_gpu = arguments.device == "cuda"
+    threads = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    title = f"{torch.cuda.get_device_name() if on_gpu else threads}, torch {torch.__version__}"
+    if arguments.latency:
+        print(f"{title}\n\n{latency_table(arguments.device)}")
+        return
+
+    drawn = listed() if arguments.unseen is None else unseen(arguments.unseen, arguments.count)
+    workloads = [w for w in drawn if w.family in arguments.family and arguments.case in w.name]
+    if not workloads:
+        raise SystemExit("No workload matches --family and --case.")
+    results = []
+    # Graphs cannot be captured on the default stream.
+    with torch.cuda.stream(torch.cuda.Stream()) if on_gpu else contextlib.nullcontext():
+        for workload in (progress := tqdm(workloads, unit="case")):
+            progress.set_description(f"{workload.family}: {workload.name}")
+            results.append(measure(workload, arguments.device, not arguments.no_compile))
+            torch.cuda.empty_cache()
+
+    report = f"# {title}\n\n{case_table(results)}\n\nTimes are in us.\n\n{summary_table(results)}\n"
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    stem = arguments.out / ("listed" if arguments.unseen is None else f"seed{arguments.unseen}")
+    stem.with_suffix(".md").write_text(report)
+    draw_chart(results, title, stem.with_suffix(".png"))
+    print(f"{report}\nWrote {stem}.md and {stem}.png")
+
+
+if __name__ == "__main__":
+    main()

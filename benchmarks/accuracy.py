@@ -1,0 +1,29 @@
+"""The accuracy rule that benchmarks and tests hold every result to."""
+
+import torch
+from torch import Tensor
+
+
+def relative_error(result: Tensor, exact: Tensor) -> float:
+    """The relative L2 error over the elements that are finite in `exact`."""
+    finite = exact.isfinite()
+    difference = torch.where(finite, result.to(exact) - exact, 0)
+    scale = torch.where(finite, exact, 0).norm().item()
+    return float(difference.norm().item() / (scale or 1.0))
+
+
+def check_accuracy(ours: Tensor, native: Tensor, exact: Tensor) -> None:
+    """Allows 1.5 times torch's own error against a float64 reference, or one epsilon."""
+    if (ours.shape, ours.dtype, ours.device) != (native.shape, native.dtype, native.device):
+        raise AssertionError(
+            f"got {ours.dtype} {list(ours.shape)} on {ours.device}, "
+            f"expected {native.dtype} {list(native.shape)} on {native.device}"
+        )
+    for special in (torch.isnan, torch.isposinf, torch.isneginf):
+        if not torch.equal(special(ours).to(exact.device), special(exact)):
+            raise AssertionError(f"{special.__name__} differs from the reference's")
+    # The reference has rounding errors of its own, which show beside a float64 result.
+    least = 1e-14 if ours.dtype == torch.float64 else torch.finfo(ours.dtype).eps
+    error, allowed = relative_error(ours, exact), max(1.5 * relative_error(native, exact), least)
+    if not error <= allowed:
+        raise AssertionError(f"relative error is {error:.3g}, allowed {allowed:.3g}")

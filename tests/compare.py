@@ -1,0 +1,35 @@
+"""Holding an operator's output and gradients against torch's."""
+
+import torch
+
+from benchmarks.accuracy import check_accuracy
+from benchmarks.measure import step
+
+
+def assert_same(result, expected):
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def leaves(tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+def compare(ours, native, tensors, exact=False, layout=lambda gradient: gradient):
+    """Checks inference, then training. Returns our output and gradients from the latter."""
+
+    def on_cpu_in_double(tensor):
+        return tensor.detach().cpu().double().contiguous()
+
+    doubles = [on_cpu_in_double(tensor) for tensor in tensors]
+    output, expected = ours(*tensors), native(*tensors)
+    if exact:
+        assert_same(output, expected)
+    check_accuracy(output, expected, native(*doubles))
+
+    gradient = layout(torch.randn(output.shape).to(output))
+    results = step(ours, leaves(tensors), gradient)
+    peers = step(native, leaves(tensors), gradient.contiguous())
+    references = step(native, leaves(doubles), on_cpu_in_double(gradient))
+    for trio in zip(results, peers, references, strict=True):
+        check_accuracy(*trio)
+    return results

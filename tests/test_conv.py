@@ -1,0 +1,87 @@
+"""What is particular to convolution."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compare import assert_same, leaves
+from torch.testing import assert_close
+
+import torch_ops
+from benchmarks import native
+from benchmarks.accuracy import relative_error
+
+
+def test_an_empty_batch_gives_zero_gradients(device):
+    tensors = leaves(
+        torch.ones(shape, device=device) for shape in [(0, 3, 3, 3), (4, 3, 3, 3), (4,)]
+    )
+    output = torch_ops.conv(*tensors)
+    assert output.shape == (0, 4, 1, 1)
+    assert_same(
+        list(torch.autograd.grad(output.sum(), tensors)), list(map(torch.zeros_like, tensors))
+    )
+
+
+@pytest.mark.parametrize("weight_shape", [(8, 1, 3, 3), (8, 4, 1, 1), (1, 4, 3, 3)])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_ambiguous_weights_keep_their_strides(weight_shape, memory_format, device):
+    x = torch.randn(2, weight_shape[1], 6, 6, device=device)
+    weight = torch.empty(weight_shape, device=device, memory_format=memory_format)
+    output = torch_ops.conv(x, weight.normal_().requires_grad_())
+    assert output.stride() == F.conv2d(x, weight).stride()
+    assert torch.autograd.grad(output.sum(), weight)[0].stride() == weight.stride()
+
+
+@pytest.mark.parametrize("activation", native.ACTIVATIONS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_nan_stays_inside_its_windows(activation, dtype, memory_format, device):
+    x = torch.randn(2, 32, 20, 20, device=device, dtype=dtype).to(memory_format=memory_format)
+    x[1, 3, 9, 9] = torch.nan
+    weight, bias = torch.randn(32, 32, 3, 3).to(x) / 17, torch.randn(32).to(x)
+    expected = torch.zeros(2, 32, 20, 20, dtype=torch.bool, device=device)
+    expected[1, :, 8:11, 8:11] = True
+    assert_same(torch_ops.conv(x, weight, bias, padding=1, activation=activation).isnan(), expected)
+
+
+def test_mismatched_tensors_are_refused(device):
+    x = torch.zeros(1, 2, 4, device=device)
+    with pytest.raises(RuntimeError, match="conv: weight has dtype Double, expected x's Float"):
+        torch_ops.conv(x, x.double())
+    with pytest.raises(RuntimeError, match="conv: x has dtype Int"):
+        torch_ops.conv(x.int(), x.int())
+    if device == "cuda":
+        with pytest.raises(RuntimeError, match="conv: bias is on cpu, expected x's device"):
+            torch_ops.conv(x, x, torch.zeros(1))
+
+
+def test_changing_a_saved_input_is_noticed(device):
+    x, weight = torch.randn(1, 2, 4, device=device), torch.randn(3, 2, 2, device=device)
+    output = torch_ops.conv(x, weight.requires_grad_())
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
+
+
+@pytest.mark.cuda
+def test_tf32_follows_the_flag():
+    x = torch.randn(8, 64, 32, 32, device="cuda").to(memory_format=torch.channels_last)
+    weight = torch.randn(64, 64, 3, 3, device="cuda")
+    exact = F.conv2d(x.double(), weight.double())
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        rounded = relative_error(torch_ops.conv(x, weight), exact)
+    assert relative_error(torch_ops.conv(x, weight), exact) < 2e-6
+    assert rounded < 1e-3
+    assert rounded > 1e-5 or torch.cuda.get_device_capability() < (8, 0)
+
+
+def test_python_functions_can_be_scripted(device):
+    def block(x, weight):
+        x = torch_ops.contiguous(x, torch.channels_last)
+        x = torch_ops.conv(x, weight, stride=2, activation="relu")
+        x = torch_ops.conv(x, weight, padding="same", dilation=[1, 2])
+        x = torch_ops.rearrange(torch_ops.global_max_pool(x), "b c 1 1 -> c b")
+        return torch_ops.copy_(torch.empty_like(x.T), torch_ops.permute(x, [1, 0]))
+
+    x, weight = torch.randn(2, 4, 9, 9, device=device), torch.randn(4, 4, 3, 3, device=device)
+    assert_close(torch.jit.script(block)(x, weight), block(x, weight))

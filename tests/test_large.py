@@ -1,0 +1,81 @@
+"""Tensors of more than 2^31 elements."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import torch_ops
+
+pytestmark = [pytest.mark.cuda, pytest.mark.large, pytest.mark.xdist_group("large")]
+
+
+@pytest.fixture(autouse=True)
+def return_memory():
+    yield
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [((46349, 46351), (1, 0)), ((3, 2**30 + 1), (1, 0)), ((4100, 2050, 256), (1, 0, 2))],
+)
+def test_permute(shape, dims):
+    x = torch.randint(256, shape, dtype=torch.uint8, device="cuda")
+    assert torch.equal(torch_ops.permute(x, dims), x.permute(dims))
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels_last"),
+    [
+        ((1, 1, 2**31 + 9), False),
+        ((2**16, 700, 49), False),
+        ((17, 256, 512 * 1024), False),
+        ((17, 256, 512 * 1024), True),
+        ((1, 3, 2**30), True),
+    ],
+)
+def test_global_pools(shape, channels_last):
+    batch, channels, count = shape
+    x = torch.ones(batch, count, channels, dtype=torch.bfloat16, device="cuda").mT
+    x = (x if channels_last else x.contiguous()).requires_grad_()
+    mean = torch_ops.global_avg_pool(x)
+    assert (mean == 1).all()
+    (gradient,) = torch.autograd.grad(mean, x, torch.full_like(mean, 2.0**20))
+    assert (
+        gradient.amin().item() == gradient.amax().item() == pytest.approx(2.0**20 / count, rel=0.01)
+    )
+
+    x.detach()[-1, -1, -2] = 3
+    peak = torch_ops.global_max_pool(x)
+    assert peak[-1, -1] == 3
+    (gradient,) = torch.autograd.grad(peak.sum(), x)
+    assert gradient[-1, -1, -2] == 1
+    assert sum(part.sum(dtype=torch.float32) for part in gradient.chunk(8, 2)) == batch * channels
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "groups"),
+    [((50000, 8, 1, 3840), (16, 1, 1, 1), 8), ((1, 16, 124, 1282, 722), (16, 16, 1, 3, 3), 1)],
+)
+def test_conv_equals_its_slices(x_shape, weight_shape, groups):
+    x = torch.randn(x_shape, dtype=torch.bfloat16, device="cuda")
+    weight = torch.randn(weight_shape).to(x) / 12
+    bias = torch.randn(16).to(x)
+    output = torch_ops.conv(x, weight, bias, groups=groups)
+    dim, convolve = (0, F.conv2d) if len(x_shape) == 4 else (2, F.conv3d)
+    for start in (0, x_shape[dim] // 2, x_shape[dim] - 2):
+        part = x.narrow(dim, start, 2).float()
+        expected = convolve(part, weight.float(), bias.float(), groups=groups)
+        assert_close(output.narrow(dim, start, 2).float(), expected, atol=0.03, rtol=0.02)
+
+
+def test_conv_gradients():
+    x = torch.ones(2100, 64, 128, 128, dtype=torch.bfloat16, device="cuda")
+    x = x.to(memory_format=torch.channels_last).requires_grad_()
+    weight, bias = x.new_ones(8, 64, 1, 1).requires_grad_(), x.new_ones(8).requires_grad_()
+    output = torch_ops.conv(x, weight, bias)
+    gradients = torch.autograd.grad(output, (x, weight, bias), torch.randint_like(output, 2))
+    assert gradients[0][-1].float().mean().item() == pytest.approx(4, rel=0.01)
+    for gradient in gradients[1:]:
+        assert_close(gradient, torch.full_like(gradient, 2100 * 128 * 64), atol=0, rtol=0.02)
