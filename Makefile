@@ -5,7 +5,9 @@ PYTHON := .venv/bin/python
 ENVIRONMENT := .venv/installed
 endif
 
-.PHONY: build demo test bench sanitize
+TOOLS = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
+
+.PHONY: build demo test bench sanitize lint
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
@@ -32,3 +34,15 @@ sanitize: build
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    --kernel-name kns=myops $(PYTHON) -m pytest -q tests/test_strategies.py || exit; \
 	done
+
+# clang-tidy reads the build's own compile commands, less the precompiled header, which is GCC's.
+lint: build
+	$(PYTHON) -m pip install --quiet --requirement requirements-lint.txt
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy
+	git ls-files '*.h' '*.cpp' '*.cu' '*.cuh' | xargs $(TOOLS)/clang-format --dry-run --Werror
+	mkdir -p build/tidy
+	sed -E 's/ -Winvalid-pch| -include [^ ]*cmake_pch.hxx| -fopenmp//g' \
+	  "$$(ls -t build/torch-*/compile_commands.json | head -1)" > build/tidy/compile_commands.json
+	git ls-files '*.cpp' | xargs -n 1 -P "$$(nproc)" $(TOOLS)/clang-tidy --quiet -p build/tidy

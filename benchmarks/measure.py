@@ -63,7 +63,8 @@ def measure(workload: Workload, device: str, with_compile: bool) -> Result:
     inputs = workload.inputs(device)
     output = workload.ours()(*inputs).detach()
     moved = workload.bytes_moved(inputs, output)
-    floor = floor_time(moved, workload.flops(inputs, output), output.dtype, device)
+    floor = partial(floor_time, moved, workload.flops(inputs, output), output.dtype, device)
+    first_floor = floor()
     sets = [
         (workload.inputs(device), torch.randn_like(output) if workload.train else None)
         for _ in range(rotation(moved))
@@ -84,4 +85,5 @@ def measure(workload: Workload, device: str, with_compile: bool) -> Result:
             torch.compiler.reset()
             compiled = time(torch.compile(workload.native(), dynamic=False))
         memories = memory(workload.ours()), memory(workload.native())
-    return Result(workload, floor, ours, eager, compiled, *memories)
+    # Just after memory is freed the driver slows everything down, which must not raise the floor.
+    return Result(workload, min(first_floor, floor()), ours, eager, compiled, *memories)

@@ -26,7 +26,8 @@ def compare(ours, native, tensors, exact=False, layout=lambda gradient: gradient
         assert_same(output, expected)
     check_accuracy(output, expected, native(*doubles))
 
-    gradient = layout(torch.randn(output.shape).to(output))
+    # With a mean of zero, a bias gradient would be all cancellation, and its error all luck.
+    gradient = layout((torch.randn(output.shape) + 1).to(output))
     results = step(ours, leaves(tensors), gradient)
     peers = step(native, leaves(tensors), gradient.contiguous())
     references = step(native, leaves(doubles), on_cpu_in_double(gradient))

@@ -104,11 +104,15 @@ void choose_tile(CopyPlan& plan, const CopyPolicy& policy) {
   };
 
   // A sector written in two halves costs a read from memory. Small problems stay in cache.
-  const bool whole_sectors = policy.whole_sectors && target == policy.tile_bytes;
-  for (bool growing = true; growing && 4 * bytes < 3 * target;) {
+  const bool whole_sectors = policy.whole_sectors && 2 * target >= policy.tile_bytes;
+  for (bool growing = true; growing;) {
     const Frontier src = frontier(plan, src_order, plan.src_unit);
     const Frontier dst = frontier(plan, dst_order, plan.dst_unit);
-    const int favour = whole_sectors && splits_sectors(plan, dst) ? 2 : 1;
+    const bool ragged = whole_sectors && splits_sectors(plan, dst);
+    // Where a halo would be a large part of the tile, only long runs make split sectors rare.
+    const bool coarse = ragged && dst.inner_bytes >= kSectorBytes;
+    if (4 * bytes >= 3 * target * (coarse ? 2 : 1)) break;
+    const int favour = coarse ? 4 : (ragged ? 2 : 1);
     growing = dst.bytes <= favour * src.bytes ? grow(dst) || grow(src) : grow(src) || grow(dst);
   }
   even_out(plan, frontier(plan, dst_order, plan.dst_unit));
@@ -116,10 +120,11 @@ void choose_tile(CopyPlan& plan, const CopyPolicy& policy) {
 
   const Frontier cut = frontier(plan, dst_order, plan.dst_unit);
   if (!whole_sectors || !splits_sectors(plan, cut) || cut.axis >= kMaxRunAxes ||
-      plan.axes[cut.axis].dst != cut.inner_bytes || plan.tile[cut.axis] == 1) {
+      plan.axes[cut.axis].dst != cut.inner_bytes) {
     return;
   }
   const int64_t halo = ceil_div<int64_t>(kSectorBytes - plan.dst_unit, cut.inner_bytes);
+  if (4 * halo > plan.tile[cut.axis]) return;
   const int64_t size = plan.axes[cut.axis].size;
   const int64_t extent = std::min(plan.tile[cut.axis] + halo, size);
   plan.halo = extent < size ? halo : 0;
@@ -166,18 +171,21 @@ TileGrid::TileGrid(const CopyPlan& plan) {
   // Cut axes come first, so that tiles which share cache lines run at the same time.
   Axes steps;
   Axes uncut;
+  const std::vector<int> src_order = source_order(plan.axes);
+  const int src_cut = frontier(plan, src_order, plan.src_unit).axis;
   for (int i = 0; i < std::ssize(plan.axes); ++i) {
     const Axis& axis = plan.axes[i];
     const int64_t extent = plan.tile[i];
     if (extent == axis.size) continue;
     const int64_t step = plan.step(i);
     const int64_t tiles = ceil_div(axis.size - extent, step) + 1;
-    if (extent > 1) {
+    const bool is_cut = extent > 1 || i == src_cut || i == plan.first_cut();
+    if (is_cut) {
       const int64_t overlap = (tiles - 1) * step + extent - axis.size;
       cuts_[steps.size()] = {
           Divider<int>(tiles), static_cast<int>(tiles), {overlap * axis.src, overlap * axis.dst}};
     }
-    (extent > 1 ? steps : uncut).push_back({tiles, step * axis.src, step * axis.dst});
+    (is_cut ? steps : uncut).push_back({tiles, step * axis.src, step * axis.dst});
   }
   steps.insert(steps.end(), uncut.begin(), uncut.end());
   count_ = element_count(steps);

@@ -17,7 +17,7 @@ namespace myops::plan {
 // Positions in a tile must stay within what SmallDivider handles.
 inline constexpr int64_t kMaxStagedBytes = 45 * 1024;
 inline constexpr int kMaxTileAxes = 16;
-inline constexpr int kMaxRunAxes = 3;
+inline constexpr int kMaxRunAxes = 4;
 inline constexpr int kMaxTileThreads = 512;
 
 // The axes along which the source moves, smallest stride first.

@@ -89,7 +89,8 @@ class Planner {
         std::max<int64_t>(1, std::min(wave / (runs() * (chunks + spare)), rows / 4));
     // Folded rows get two lanes, so that only a thread's last row comes near the end of the slab.
     const auto lanes_beside = [&](int64_t across) {
-      const int64_t room = std::min(kMaxThreads, 32768 / chunk_states) / across;
+      const int64_t room =
+          std::min(plan.streaming ? kMaxThreads : kThreads, 32768 / chunk_states) / across;
       return std::max<int64_t>(plan.fold > 1 ? 2 : period,
                                floor_power_of_two(std::min(wanted, room)));
     };

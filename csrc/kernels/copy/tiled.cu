@@ -108,6 +108,7 @@ void copy_tiled(const plan::CopyPlan& plan, const Stream& stream) {
   with_units(plan, [&]<class Src, class Dst>(Src, Dst) {
     auto* kernel = copy_tiled_kernel<Src, Dst, plan::kMaxRunAxes>;
     if constexpr (std::is_same_v<Src, Dst>) {
+      if (copy.dst_run.axes <= 3) kernel = copy_tiled_kernel<Src, Dst, 3>;
       if (copy.dst_run.axes <= 2) kernel = copy_tiled_kernel<Src, Dst, 2>;
       if (copy.dst_run.axes <= 1) kernel = copy_tiled_kernel<Src, Dst, 1>;
     }

@@ -1,5 +1,6 @@
 // Both kernels write the flat output in aligned chunks. The values they spread are few and come
-// from cache, so the work is all in finding them cheaply.
+// from cache, so the work is all in finding them cheaply. With positions, a thread writes zeros and
+// then the rare value that falls in its own chunks.
 #include <algorithm>
 #include <numeric>
 
@@ -12,7 +13,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kPlaneChunksPerThread = 2;
-constexpr int kMaxRepeats = 8;
 
 template <class T>
 struct Source {
@@ -25,15 +25,15 @@ struct Source {
   plan::Divider<int64_t> by_columns;
   plan::Divider<int64_t> by_rows;
   Math<T> scale;
+  bool whole_chunks;  // whether the rows of `values` and `positions` are aligned chunks
 
   __device__ __forceinline__ T share(T value) const {
     return convert<T>(convert<Math<T>>(value) * scale);
   }
 };
 
-// A distance as an int, or -1 if it is negative or too far to matter.
-__device__ __forceinline__ int nearby(int64_t distance) {
-  return static_cast<uint64_t>(distance) < (1U << 30) ? static_cast<int>(distance) : -1;
+__device__ __forceinline__ bool within(int64_t index, int count) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(count);
 }
 
 // For slabs of one column and at least a chunk of rows, where a chunk meets at most two values.
@@ -42,36 +42,48 @@ __global__ void __launch_bounds__(kThreads) spread_planes_kernel(T* dst, const S
   constexpr int kSize = Chunk<T>::kSize;
   const int64_t start =
       (int64_t{blockIdx.x} * kThreads * kPlaneChunksPerThread + threadIdx.x) * kSize;
-  const T zero = convert<T>(0.0F);
-  wait_for_stream();
-
-  Chunk<T> chunks[kPlaneChunksPerThread];
+  struct Job {
+    int64_t slab;
+    int64_t row;
+    int split;  // elements of the chunk that lie in that slab
+    T values[2];
+    int64_t positions[2];
+  } jobs[kPlaneChunksPerThread];
 #pragma unroll
   for (int i = 0; i < kPlaneChunksPerThread; ++i) {
-    const int64_t first = min(start + i * kThreads * kSize, source.count - 1);
-    const int64_t slab = source.by_rows.divide(first);
-    const int64_t row = first - slab * source.rows;
-    const int64_t next = min(slab + 1, source.sources - 1);
-    const int split = min(source.rows - row, int64_t{kSize});
-    const T before = source.values[slab];
-    const T after = source.values[next];
-    if constexpr (kPositioned) {
-      const int hit_before = nearby(source.positions[slab] - row);
-      const int hit_after = nearby(source.positions[next] + split);
+    const int64_t first = start + i * kThreads * kSize;
+    jobs[i].slab = source.by_rows.divide(first);
+    jobs[i].row = first - jobs[i].slab * source.rows;
+    jobs[i].split = min(source.rows - jobs[i].row, int64_t{kSize});
+  }
+  wait_for_stream();
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) {
-        chunks[i].values[k] = k == hit_before ? before : (k == hit_after ? after : zero);
-      }
-    } else {
-      const T shares[] = {source.share(before), source.share(after)};
+  for (Job& job : jobs) {
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) chunks[i].values[k] = k < split ? shares[0] : shares[1];
+    for (int side = 0; side < 2; ++side) {
+      const bool met = job.slab + side < source.sources && (side == 0 || job.split < kSize);
+      job.values[side] = met ? source.values[job.slab + side] : T{};
+      if constexpr (kPositioned) job.positions[side] = met ? source.positions[job.slab + side] : -1;
     }
   }
 #pragma unroll
   for (int i = 0; i < kPlaneChunksPerThread; ++i) {
+    const Job& job = jobs[i];
     const int64_t first = start + i * kThreads * kSize;
-    chunks[i].store_up_to(dst + first, source.count - first);
+    Chunk<T> chunk = Chunk<T>::from_words({});
+    if constexpr (!kPositioned) {
+      const T shares[] = {source.share(job.values[0]), source.share(job.values[1])};
+#pragma unroll
+      for (int k = 0; k < kSize; ++k) chunk.values[k] = k < job.split ? shares[0] : shares[1];
+    }
+    chunk.store_up_to(dst + first, source.count - first);
+    if constexpr (kPositioned) {
+      const int64_t before = job.positions[0] - job.row;
+      if (within(before, job.split)) dst[first + before] = job.values[0];
+      if (within(job.positions[1], kSize - job.split)) {
+        dst[first + job.split + job.positions[1]] = job.values[1];
+      }
+    }
   }
 }
 
@@ -80,6 +92,7 @@ struct Repeats {
   int count;
   int rows_apart;
   int64_t chunks_apart;
+  plan::SmallDivider by_rows_apart;
   plan::Divider<int64_t> by_chunks_apart;
 };
 
@@ -89,8 +102,8 @@ __global__ void __launch_bounds__(kThreads)
   constexpr int kSize = Chunk<T>::kSize;
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const int64_t group = repeats.by_chunks_apart.divide(thread);
-  int64_t first = (thread + group * (repeats.count - 1) * repeats.chunks_apart) * kSize;
-  wait_for_stream();
+  const int64_t step = repeats.chunks_apart * kSize;
+  int64_t first = thread * kSize + group * (repeats.count - 1) * step;
 
   for (int left = repeats.count; left > 0 && first < source.count;) {
     const int64_t line = source.by_columns.divide(first);
@@ -99,19 +112,27 @@ __global__ void __launch_bounds__(kThreads)
     int64_t row = line - slab * source.rows;
     int64_t row_start = slab * source.columns;
     int64_t column = first - line * source.columns;
+    if (left == repeats.count) wait_for_stream();
+
     Chunk<T> values;
     int rows_to_hit[kSize];
-    const auto fetch = [&](int k, int64_t index) {
-      values.values[k] = source.values[index];
-      if constexpr (kPositioned) rows_to_hit[k] = nearby(source.positions[index] - row);
+    const auto note_hit = [&](int k, int64_t position) {
+      rows_to_hit[k] = within(position - row, 1 << 16) ? position - row : 1 << 16;
     };
-    if (column + kSize <= source.columns) {
+    if (source.whole_chunks) {
+      values = Chunk<T>::load(source.values + row_start + column);
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) fetch(k, row_start + column + k);
+      for (int k = 0; k < kSize && kPositioned; k += 2) {
+        const auto pair = Chunk<int64_t>::load(source.positions + row_start + column + k);
+        note_hit(k, pair.values[0]);
+        note_hit(k + 1, pair.values[1]);
+      }
     } else {
 #pragma unroll
       for (int k = 0; k < kSize; ++k) {
-        fetch(k, min(row_start + column, source.sources - 1));
+        const int64_t index = min(row_start + column, source.sources - 1);
+        values.values[k] = source.values[index];
+        if constexpr (kPositioned) note_hit(k, source.positions[index]);
         if (++column < source.columns) continue;
         column = 0;
         if (++row < source.rows) continue;
@@ -119,25 +140,28 @@ __global__ void __launch_bounds__(kThreads)
         row_start += source.columns;
       }
     }
-    if constexpr (!kPositioned) {
-#pragma unroll
-      for (T& value : values.values) value = source.share(value);
-    }
 
-    int rows_passed = 0;
+    Chunk<T> chunk = Chunk<T>::from_words({});
+#pragma unroll
+    for (int k = 0; k < kSize && !kPositioned; ++k)
+      chunk.values[k] = source.share(values.values[k]);
+    const int64_t start = first;
+    int written = 0;
 #pragma unroll 1
     do {
-      Chunk<T> chunk = values;
-      if constexpr (kPositioned) {
-#pragma unroll
-        for (int k = 0; k < kSize; ++k) {
-          if (rows_to_hit[k] != rows_passed) chunk.values[k] = convert<T>(0.0F);
-        }
-      }
       chunk.store_up_to(dst + first, source.count - first);
-      first += repeats.chunks_apart * kSize;
-      rows_passed += repeats.rows_apart;
-    } while (--left > 0 && first + kSize <= slab_end);
+      first += step;
+    } while (++written < left && first + kSize <= slab_end);
+    left -= written;
+
+#pragma unroll
+    for (int k = 0; k < kSize && kPositioned; ++k) {
+      const int turn = repeats.by_rows_apart.divide(rows_to_hit[k]);
+      if (turn < written && turn * repeats.rows_apart == rows_to_hit[k] &&
+          start + k < source.count) {
+        dst[start + turn * step + k] = values.values[k];
+      }
+    }
   }
 }
 
@@ -155,14 +179,17 @@ void spread_rows(const Spread& problem, const Source<T>& source, const Stream& s
   constexpr int64_t kSize = Chunk<T>::kSize;
   const int64_t chunks = plan::ceil_div(source.count, kSize);
   const int64_t resident = plan::resident_blocks(stream.device, {{kThreads}}) * kThreads;
-  const int count = static_cast<int>(std::clamp<int64_t>(4 * chunks / resident, 1, kMaxRepeats));
+  // More repeats where finding the values costs more.
+  const int most = source.whole_chunks && !problem.positions ? 4 : 8;
+  const int count = static_cast<int>(std::clamp<int64_t>(4 * chunks / resident, 1, most));
   // Whole rows and whole sectors; as far as a block is wide, if that keeps most threads in one
   // slab.
   const int64_t period = std::lcm(source.columns, 2 * kSize) / kSize;
   const int64_t slab_chunks = source.rows * source.columns / kSize;
   const int64_t apart = plan::round_up(
       std::clamp<int64_t>(slab_chunks / (4 * count), plan::kWarpSize, kThreads), period);
-  const Repeats repeats{count, static_cast<int>(apart * kSize / source.columns), apart,
+  const int rows_apart = static_cast<int>(apart * kSize / source.columns);
+  const Repeats repeats{count, rows_apart, apart, plan::SmallDivider(rows_apart),
                         plan::Divider<int64_t>(apart)};
   const int64_t threads = plan::ceil_div(chunks, apart * count) * apart;
   launch("map/spread_rows", problem.shape,
@@ -184,7 +211,9 @@ void spread(const Spread& problem, const Stream& stream) {
                            shape.columns,
                            plan::Divider<int64_t>(shape.columns),
                            plan::Divider<int64_t>(shape.rows),
-                           static_cast<Math<T>>(1.0 / shape.rows)};
+                           static_cast<Math<T>>(1.0 / shape.rows),
+                           shape.columns % Chunk<T>::kSize == 0 && skew_of(problem.values) == 0 &&
+                               skew_of(problem.positions) == 0};
     if (shape.columns == 1 && shape.rows >= Chunk<T>::kSize) {
       spread_planes(problem, source, stream);
     } else {
