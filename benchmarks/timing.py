@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 
@@ -31,7 +32,7 @@ def gpu_time(calls: Sequence[Callable[[], object]], replays: int = 15) -> float:
         mark.record(stream)
     stream.synchronize()
     del results
-    spans = [start.elapsed_time(end) for start, end in zip(marks, marks[1:], strict=False)]
+    spans = [start.elapsed_time(end) for start, end in pairwise(marks)]
     return float(statistics.median(spans)) * 1000 / len(calls)
 
 

@@ -1,4 +1,4 @@
-"""Each GPU strategy is reached and right. `make sanitize` runs this file under compute-sanitizer."""
+"""Each GPU strategy is reached and right. `make sanitize` runs this under compute-sanitizer."""
 
 import pytest
 import torch

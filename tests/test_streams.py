@@ -62,7 +62,8 @@ with torch.cuda.graph(graph):
 graph.replay()
 expected = torch.conv2d(x.mT, weight).mean((2, 3), True)
 torch.testing.assert_close(y, expected, atol=1e-2, rtol=1e-2)
-torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), x)[0], atol=1e-4, rtol=1e-2)
+(native_gradient,) = torch.autograd.grad(expected.sum(), x)
+torch.testing.assert_close(gradient, native_gradient, atol=1e-4, rtol=1e-2)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

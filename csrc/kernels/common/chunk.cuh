@@ -118,25 +118,27 @@ class ChunkReader {
   uint64_t policy_ = 0;
 };
 
-// Starts copying an aligned chunk to shared memory, reading no more than `available` bytes of it.
-// It takes no cache policy, because CUDA 13.0 can compile that form to an illegal instruction.
-__device__ __forceinline__ void stage_chunk(char* shared, const char* global, int available) {
+__device__ __forceinline__ unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts copying an aligned chunk to shared memory. It takes no cache policy, because CUDA 13.0 can
+// compile that form to an illegal instruction.
+__device__ __forceinline__ void stage_chunk(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global), "r"(min(available, kChunkBytes))
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
                : "memory");
 #else
-  Chunk<char>::load_up_to(global, available).store(shared);
+  Chunk<char>::load(global).store(shared);
 #endif
 }
 
-// Returns once every chunk that the block has staged is in place.
-__device__ __forceinline__ void wait_for_staged_chunks() {
+// Returns once every chunk that this thread has staged is in place.
+__device__ __forceinline__ void wait_for_own_chunks() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
-  __syncthreads();
 }
 
 }  // namespace myops::kernels

@@ -35,7 +35,8 @@ __device__ __forceinline__ Chunk<Dst> gather(Read read) {
 
 template <class Src, class Dst, int kRunAxes>
 __global__ void __launch_bounds__(plan::kMaxTileThreads)
-    copy_tiled_kernel(const char* src, char* dst, const __grid_constant__ plan::TiledCopy copy) {
+    copy_tiled_kernel(const char* src, const char* src_end, char* dst,
+                      const __grid_constant__ plan::TiledCopy copy) {
   extern __shared__ __align__(128) char tile[];
   const plan::TileGrid::Tile place = copy.grid.tile(blockIdx.x);
   src += place.origin.src;
@@ -50,8 +51,13 @@ __global__ void __launch_bounds__(plan::kMaxTileThreads)
     const int offset = chunk * kChunkBytes - (row_in_tile & (kChunkBytes - 1));
     char* const to = tile + copy.swizzle(row_in_tile + offset);
     if (i == threadIdx.x) wait_for_stream();
-    if (offset < copy.src_run_bytes) {
-      stage_chunk(to, src + start.global + offset, copy.src_run_bytes - offset);
+    const char* const from = src + start.global + offset;
+    if (offset >= copy.src_run_bytes) continue;
+    if (from + kChunkBytes <= src_end) {
+      stage_chunk(to, from);
+    } else {
+#pragma unroll 1
+      for (int byte = 0; from + byte < src_end; ++byte) to[byte] = from[byte];
     }
   }
 
@@ -74,7 +80,8 @@ __global__ void __launch_bounds__(plan::kMaxTileThreads)
 
   // The first store is located while the loads are in flight.
   Item item = item_at(copy.stores, threadIdx.x);
-  wait_for_staged_chunks();
+  wait_for_own_chunks();
+  __syncthreads();
 #pragma unroll 1
   for (int i = threadIdx.x; i < copy.stores.count;) {
     const int first = item.number * Chunk<Dst>::kSize;
@@ -105,6 +112,8 @@ void copy_tiled(const plan::CopyPlan& plan, const Stream& stream) {
   const plan::TiledCopy copy(plan);
   const auto config =
       plan::launch_config(stream.device, {copy.grid.count()}, {1}, copy.block(plan));
+  const char* src_end = plan.src + plan.src_unit;
+  for (const plan::Axis& axis : plan.axes) src_end += (axis.size - 1) * axis.src;
   with_units(plan, [&]<class Src, class Dst>(Src, Dst) {
     auto* kernel = copy_tiled_kernel<Src, Dst, plan::kMaxRunAxes>;
     if constexpr (std::is_same_v<Src, Dst>) {
@@ -112,7 +121,7 @@ void copy_tiled(const plan::CopyPlan& plan, const Stream& stream) {
       if (copy.dst_run.axes <= 2) kernel = copy_tiled_kernel<Src, Dst, 2>;
       if (copy.dst_run.axes <= 1) kernel = copy_tiled_kernel<Src, Dst, 1>;
     }
-    launch("copy/tiled", plan, config, stream, kernel, plan.src, plan.dst, copy);
+    launch("copy/tiled", plan, config, stream, kernel, plan.src, src_end, plan.dst, copy);
   });
 }
 
