@@ -14,6 +14,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
 include_directories(csrc csrc/include)
 
@@ -38,7 +39,7 @@ target_link_libraries(myops_host PRIVATE OpenMP::OpenMP_CXX)
 
 myops_sources(operator_sources csrc/ops/*.cpp)
 if(NOT MYOPS_CUDA_ARCHITECTURES)
-  list(FILTER operator_sources EXCLUDE REGEX "/csrc/ops/[a-z_]+/cuda[^.]*\\.cpp$")
+  list(FILTER operator_sources EXCLUDE REGEX "/csrc/ops/[a-z_]+/cuda[./]")
 endif()
 add_library(myops SHARED ${operator_sources})
 # torch's vmap headers include nlohmann/json.hpp without shipping it; cudnn-frontend does.
@@ -69,7 +70,11 @@ if(MYOPS_CUDA_ARCHITECTURES)
   target_compile_definitions(myops_kernels PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
   target_link_libraries(myops_kernels PUBLIC myops_cudnn)
 
-  target_compile_definitions(myops PRIVATE MYOPS_WITH_CUDA)
+  if("90a-real" IN_LIST MYOPS_CUDA_ARCHITECTURES)
+    target_compile_definitions(myops_kernels PRIVATE MYOPS_WITH_SM90A)
+  endif()
+
+  target_compile_definitions(myops PUBLIC MYOPS_WITH_CUDA)
   target_link_libraries(myops PRIVATE myops_kernels torch_cuda c10_cuda)
 endif()
 

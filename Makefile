@@ -32,7 +32,7 @@ bench: build
 sanitize: build
 	for tool in memcheck racecheck; do \
 	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    --kernel-name kns=myops $(PYTHON) -m pytest -q tests/test_strategies.py || exit; \
+	    --kernel-name kns=myops $(PYTHON) -m pytest -q tests/test_strategies.py tests/test_conv_routes.py || exit; \
 	done
 
 # clang-tidy reads the build's own compile commands, less the precompiled header, which is GCC's.

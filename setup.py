@@ -24,10 +24,12 @@ def cuda_architectures() -> list[str]:
     """TORCH_CUDA_ARCH_LIST, or else the visible GPUs, or else Hopper, in CMake's spelling."""
     from torch.utils.cpp_extension import _get_cuda_arch_flags
 
-    if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        return ["90-real", "90-virtual"]
-    codes = [flag.rpartition("code=")[2].split("_") for flag in _get_cuda_arch_flags()]
-    return [f"{number}-{'real' if kind == 'sm' else 'virtual'}" for kind, number in codes]
+    codes = [["sm", "90"], ["compute", "90"]]
+    if os.environ.get("TORCH_CUDA_ARCH_LIST") or torch.cuda.is_available():
+        codes = [flag.rpartition("code=")[2].split("_") for flag in _get_cuda_arch_flags()]
+    names = [f"{number}-{'real' if kind == 'sm' else 'virtual'}" for kind, number in codes]
+    # 90a runs on the same GPUs, and has the tensor-core instructions of our convolutions.
+    return sorted({"90a-real" if name == "90-real" else name for name in names})
 
 
 def installed_path(distribution: str, path: str) -> Path:

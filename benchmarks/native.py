@@ -22,7 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+def permute(x: Tensor, dims: list[int]) -> Tensor:
     return x.permute(dims).contiguous()
 
 
@@ -81,3 +81,10 @@ def conv_raw(
     if activation == "leaky_relu":
         return F.leaky_relu(output, slope)
     return ACTIVATIONS[activation](output)
+
+
+def conv_transpose(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none", **window: Any
+) -> Tensor:
+    functions = F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d
+    return ACTIVATIONS[activation](functions[weight.dim() - 3](x, weight, bias, **window))

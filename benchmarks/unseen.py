@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from random import Random
 
 from benchmarks.workloads import Workload
@@ -69,9 +70,64 @@ def global_pool(rng: Random, name: str) -> Workload:
     return Workload("global_pool", name, op, dtype, shapes, channels_last, rng.random() < 0.35)
 
 
+@dataclass(frozen=True)
+class Layer:
+    inputs: int
+    outputs: int
+    extent: list[int]
+    taps: int
+    stride: int = 1
+    groups: int = 1
+    dilation: int = 1
+    residual: bool = False
+
+
+def dense_layer(rng: Random) -> Layer:
+    side, image = rng.choice([14, 19, 20, 28, 32, 40, 56, 64, 80]), rng.choice([224, 256, 299, 384])
+    narrow, wide = rng.choice([16, 24, 32, 48, 64]), rng.choice([96, 128, 192, 256, 320, 512])
+    plane, patch, width = [side, side], rng.choice([4, 8, 14, 16, 32]), rng.choice([4, 8, 16, 24])
+    return rng.choice(
+        [
+            Layer(3, narrow, [image, image], rng.choice([3, 3, 5, 7]), stride=2),  # a stem
+            Layer(rng.choice([1, 3, 4]), narrow, [image, image], 3),
+            Layer(3, 4 * wide, [patch * rng.choice([7, 14, 16, 24])] * 2, patch, stride=patch),
+            Layer(2 * narrow, rng.choice([1, 3, 4, 19]), [2 * side] * 2, rng.choice([1, 3])),  # a head
+            Layer(narrow, rng.choice([narrow, 2 * narrow]), [2 * side] * 2, 3, rng.choice([1, 1, 2])),
+            Layer(wide, wide, plane, 3, dilation=rng.choice([1, 1, 2]), residual=rng.random() < 0.3),
+            Layer(wide, 2 * wide, plane, 3, stride=2),
+            Layer(narrow, rng.choice([4, 6]) * narrow, plane, 1, residual=rng.random() < 0.3),
+            Layer(rng.choice([1, 2, 4]) * wide, wide, plane, 1),
+            Layer(16 * width, 16 * width, plane, 3, rng.choice([1, 1, 2]), groups=16),
+            Layer(narrow, narrow, [rng.choice([16, 32, 48])] * 3, 3),
+            Layer(rng.choice([80, wide]), 2 * wide, [rng.choice([500, 1500, 4000])], rng.choice([3, 7])),
+        ]
+    )
+
+
+def dense_conv(rng: Random, name: str) -> Workload:
+    layer, dtype = dense_layer(rng), rng.choice(FLOATS[:2])
+    padding = 0 if layer.taps == layer.stride else layer.dilation * (layer.taps // 2)
+    reach = layer.dilation * (layer.taps - 1) + 1
+    output = [layer.outputs, *((n + 2 * padding - reach) // layer.stride + 1 for n in layer.extent)]
+    sample = [layer.inputs, *layer.extent]
+    batch = min(256, 2 * batched(rng, max(sample, output, key=math.prod), dtype)[0])
+    weight = [layer.outputs, layer.inputs // layer.groups, *[layer.taps] * len(layer.extent)]
+    shapes = [[batch, *sample], weight, [layer.outputs], *[[batch, *output]] * layer.residual]
+    args = {
+        "stride": layer.stride,
+        "padding": padding,
+        "dilation": layer.dilation,
+        "groups": layer.groups,
+        "activation": rng.choice(["relu", "relu", "silu", "gelu", "leaky_relu", "none"]),
+    }
+    channels_last = len(layer.extent) > 1 and rng.random() < 0.7
+    return Workload("dense_conv", name, "conv", dtype, shapes, channels_last, rng.random() < 0.15, args)
+
+
 FAMILIES: dict[str, Callable[[Random, str], Workload]] = {
     "rearrange": rearrange,
     "global_pool": global_pool,
+    "dense_conv": dense_conv,
 }
 
 

@@ -160,7 +160,9 @@ def main() -> None:
         print("Device: CPU. No GPU was found, so the CUDA kernels and cuDNN are skipped.")
     torch.manual_seed(0)
     native = load_native(arguments.weights, arguments.random_weights).to(device)
-    native = native.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for parameter in native.parameters():
+        if parameter.dim() == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
     images = torch.randn(128 if on_gpu else 4, 3, arguments.size, arguments.size, device=device)
     labels = torch.randint(1000, (len(images),), device=device)
 

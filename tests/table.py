@@ -147,6 +147,19 @@ def random_conv(rng):
     )
 
 
+def transposed_case(x, weight, groups=1, **arguments):
+    shapes = {"x": x, "weight": weight, "bias": [weight[1] * groups]}
+    return Case(shapes, groups=groups, **arguments)
+
+
+def random_transposed_conv(rng):
+    case = random_conv(rng)
+    (batch, _, *extents), weight, window = case.shapes["x"], case.shapes["weight"], case.arguments
+    extra = [rng.randrange(step) for step in window["stride"]]
+    x = [batch, weight[0], *(extent // 2 + 5 for extent in extents)]
+    return transposed_case(x, weight, output_padding=extra, **window)
+
+
 def raw_conv_case(x, weight, before, after, **changes):
     arguments = {"stride": 1, "dilation": 1, "groups": 1, "activation": "none", "slope": 0.0}
     arguments |= {"padding_before": before, "padding_after": after, "residual": None}
@@ -241,7 +254,7 @@ OPS = [
             Case({"dst": (0, 4), "src": (4,)}),
             Case({"dst": (15, 10752), "src": (10752,)}),
             Case({"dst": (40, 50, 49), "src": (40, 50, 1)}),
-            Case({"dst": (300, 301), "src": ()}),
+            Case({"dst": (200, 201), "src": ()}),
         ],
         random=random_copy,
         errors=[
@@ -313,6 +326,27 @@ OPS = [
         small=[raw_conv_case((2, 2, 6), (3, 2, 3), [2], [0], activation="leaky_relu", slope=0.3)],
         more=[raw_conv_case((2, 8, 9, 8), (8, 8, 3, 3), [0, 2], [1, 0], stride=2)],
         random=random_raw_conv,
+    ),
+    Op(
+        "conv_transpose",
+        small=[
+            transposed_case((2, 4, 3), (4, 1, 3), groups=2, stride=2, padding=1, output_padding=1),
+            transposed_case((2, 2, 3, 4), (2, 3, 2, 2), stride=[2, 1], activation="gelu"),
+        ],
+        more=[
+            transposed_case((2, 16, 9, 9), (16, 8, 2, 2), stride=2, activation="relu"),
+            transposed_case((2, 16, 9, 9), (16, 8, 3, 3), padding=1, activation="gelu"),
+            transposed_case((2, 8, 3, 4, 5), (8, 4, 3, 3, 3), stride=2, padding=1),
+            transposed_case((2, 3, 6, 7), (3, 4, 3, 3), dilation=3, output_padding=[2, 1]),
+            transposed_case((3, 5, 5), (3, 2, 3, 3)),
+            transposed_case((0, 3, 5, 5), (3, 2, 3, 3)),
+        ],
+        random=random_transposed_conv,
+        errors=[
+            (transposed_case(IMAGE, FILTER), "x has 4 channels, expected 6"),
+            (transposed_case(IMAGE, (4, 2, 3, 3), output_padding=1), "output_padding is .* below"),
+            (transposed_case(IMAGE, (4, 2, 3, 3), padding=4), "leaves dimension 2 .* size of 0"),
+        ],
     ),
 ]
 

@@ -44,6 +44,19 @@ def test_nan_stays_inside_its_windows(activation, dtype, memory_format, device):
     assert_same(torch_ops.conv(x, weight, bias, padding=1, activation=activation).isnan(), expected)
 
 
+@pytest.mark.parametrize("activation", native.ACTIVATIONS)
+def test_each_activation_has_all_its_derivatives(activation, device):
+    shapes = [(2, 2, 5), (3, 2, 2), (3,)]
+    tensors = leaves(2 * torch.randn(shape, dtype=torch.float64, device=device) for shape in shapes)
+
+    def function(*inputs):
+        return torch_ops.conv(*inputs, activation=activation).square()
+
+    options = {"fast_mode": True, "nondet_tol": 1e-12}
+    assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(function, tensors, check_fwd_over_rev=True, **options)
+
+
 def test_mismatched_tensors_are_refused(device):
     x = torch.zeros(1, 2, 4, device=device)
     with pytest.raises(RuntimeError, match="conv: weight has dtype Double, expected x's Float"):

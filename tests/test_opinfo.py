@@ -26,6 +26,7 @@ PEERS = {
     "permute": (torch_ops.permute, None),
     "contiguous": (torch_ops.contiguous, None),
     **{f"nn.functional.conv{rank}d": (torch_ops.conv, None) for rank in (1, 2, 3)},
+    **{f"nn.functional.conv_transpose{r}d": (torch_ops.conv_transpose, None) for r in (1, 2, 3)},
     **{
         f"nn.functional.adaptive_{kind}_pool{rank}d": (
             batched(getattr(torch_ops, f"global_{kind}_pool"), rank),

@@ -71,11 +71,3 @@ def test_reduce_in_segments(layout):
     compare(torch_ops.global_max_pool, native.global_max_pool, [x])
 
 
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
-def test_conv_epilogue(layout):
-    shapes = [(3, 4, 7, 7), (5, 4, 3, 3), (5,), (3, 5, 5, 5)]
-    x, weight, bias, residual = (LAYOUTS[layout](torch.randn(s, device="cuda")) for s in shapes)
-    keywords = {"residual": residual, "activation": "hardswish"}
-    assert strategies("conv", x, weight, bias, **keywords) == ["conv/cudnn", "map/epilogue"]
-    expected = native.conv(x, weight, bias, **keywords)
-    torch.testing.assert_close(torch_ops.conv(x, weight, bias, **keywords), expected)

@@ -1,7 +1,7 @@
 """The operators as Python functions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,13 +15,17 @@ Ints = int | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
+class _Operators(Protocol):
+    def __getattr__(self, name: str) -> Callable[..., Tensor]: ...
+
+
 def _scriptable(function: Function) -> Function:
     """Makes TorchScript compile a call of `function` to the operator of the same name."""
     _register_builtin(function, f"myops::{function.__name__}")
     return function
 
 
-def _operators(*tensors: Tensor | None) -> Any:
+def _operators(*tensors: Tensor | None) -> _Operators:
     """The direct bindings, unless a compiler, mode or tensor subclass has to see the call."""
     return torch.ops.myops if is_compiling() or has_torch_function_variadic(*tensors) else native
 
@@ -109,3 +113,20 @@ def conv_raw(
     return _operators(x, weight, bias, residual).conv_raw(
         x, weight, bias, *window, activation, slope, residual
     )
+
+
+@_scriptable
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+    activation: str = "none",
+) -> Tensor:
+    """`activation(F.conv_transposeNd(x, weight, bias, ...))` in 1, 2 or 3 dimensions."""
+    window = _list(stride), _list(padding), _list(output_padding), groups, _list(dilation)
+    return _operators(x, weight, bias).conv_transpose(x, weight, bias, *window, activation)

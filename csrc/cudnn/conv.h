@@ -3,41 +3,49 @@
 
 #include <cudnn.h>
 
-#include <functional>
-#include <iosfwd>
+#include <memory>
 
 #include "plan/conv.h"
 
 namespace myops::cudnn {
 
-// Everything that decides which plan runs. All three tensors are dense, in the same format.
-struct Problem {
-  plan::ConvShape shape;  // padded evenly
-  plan::ConvPass pass;
-  plan::DType type;
-  bool channels_last;
-  int alignment;  // in bytes, of the least aligned tensor
-  bool allow_tf32;
-  bool deterministic;
-  int device;
-
-  auto operator<=>(const Problem&) const = default;
-};
-
-std::ostream& operator<<(std::ostream& out, const Problem& problem);
-
 // The forward pass's tensors, or their gradients. The pass says which one is written.
 struct Buffers {
-  void* input;
+  void* x;
   void* weight;
-  void* output;
+  void* y;
+  void* bias;
+  void* residual;
+  void* workspace;
 };
 
-// Returns device memory that stays valid for the work queued before `convolve` returns.
-using AllocateWorkspace = std::function<void*(int64_t bytes)>;
+// One engine, ready to run. Any thread may use it.
+class Plan {
+ public:
+  virtual ~Plan() = default;
 
-// Runs on the handle's stream, with a plan from a process-wide cache. Throws if no engine can.
-void convolve(const Problem& problem, const Buffers& buffers, cudnnHandle_t handle,
-              const AllocateWorkspace& allocate);
+  virtual int64_t workspace_bytes() const = 0;
+  virtual void run(const Buffers& buffers, cudnnHandle_t handle) const = 0;
+};
+
+// The engines for a problem that is padded evenly, with all its tensors in x's format. Its bias,
+// residual and activation are part of the graph. Engines are numbered in the order of cuDNN's
+// heuristics, followed by its fallback list.
+class Engines {
+ public:
+  Engines(const plan::ConvProblem& problem, cudnnHandle_t handle);
+  ~Engines();
+  Engines(const Engines&) = delete;
+  Engines& operator=(const Engines&) = delete;
+
+  bool has(int engine);
+
+  // Null if the engine breaks the problem's flags or the accuracy contract, or cannot be built.
+  std::shared_ptr<const Plan> build(int engine);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace myops::cudnn

@@ -32,4 +32,10 @@ constexpr std::optional<Activation> activation_named(std::string_view name) {
   return static_cast<Activation>(found - kActivationNames.begin());
 }
 
+// Whether the derivative can be had from the output, so that training need not keep the input.
+constexpr bool differentiates_from_output(Activation activation, double slope) {
+  return activation == Activation::kRelu || activation == Activation::kRelu6 ||
+         activation == Activation::kSigmoid || (activation == Activation::kLeakyRelu && slope >= 0);
+}
+
 }  // namespace myops::plan

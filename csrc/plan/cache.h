@@ -13,24 +13,25 @@ namespace myops::plan {
 template <class Key, class Value>
 class Cache {
  public:
+  using Entries = std::list<std::pair<Key, std::shared_ptr<Value>>>;
+
   explicit Cache(size_t capacity) : capacity_(capacity) {}
 
-  // Returns the entry for `key`, made by `make()` if there is none. Other threads are not held up
-  // while it is being made, and it stays valid after it has been forgotten.
-  template <class Lookup, class Make>
-  std::shared_ptr<Value> get(const Lookup& key, Make make) {
-    {
-      const std::lock_guard lock(mutex_);
-      if (const auto found = index_.find(key); found != index_.end()) {
-        entries_.splice(entries_.begin(), entries_, found->second);
-        return found->second->second;
-      }
-    }
-    std::shared_ptr<Value> value = make();
+  // Null if there is no entry. A value stays valid after it has been forgotten.
+  template <class Lookup>
+  std::shared_ptr<Value> find(const Lookup& key) {
     const std::lock_guard lock(mutex_);
-    const auto [slot, is_new] = index_.try_emplace(Key(key));
-    if (!is_new) return slot->second->second;
-    slot->second = entries_.emplace(entries_.begin(), slot->first, value);
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->second;
+  }
+
+  std::shared_ptr<Value> put(const Key& key, std::shared_ptr<Value> value) {
+    const std::lock_guard lock(mutex_);
+    const auto [slot, is_new] = index_.try_emplace(key);
+    if (!is_new) entries_.erase(slot->second);
+    slot->second = entries_.emplace(entries_.begin(), key, value);
     if (entries_.size() > capacity_) {
       index_.erase(entries_.back().first);
       entries_.pop_back();
@@ -38,11 +39,21 @@ class Cache {
     return value;
   }
 
- private:
-  using Entries = std::list<std::pair<Key, std::shared_ptr<Value>>>;  // most recent first
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    index_.clear();
+    entries_.clear();
+  }
 
+  // Most recently used first.
+  Entries entries() const {
+    const std::lock_guard lock(mutex_);
+    return entries_;
+  }
+
+ private:
   const size_t capacity_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   Entries entries_;
   std::map<Key, typename Entries::iterator, std::less<>> index_;
 };

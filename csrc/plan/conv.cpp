@@ -1,6 +1,8 @@
 #include "plan/conv.h"
 
+#include <algorithm>
 #include <ostream>
+#include <utility>
 
 namespace myops::plan {
 
@@ -12,9 +14,33 @@ bool ConvShape::padded_evenly() const {
   return true;
 }
 
-std::ostream& operator<<(std::ostream& out, const ConvShape& shape) {
-  out << "batch=" << shape.batch << " channels=" << shape.in_channels << "->" << shape.out_channels
-      << " groups=" << shape.groups;
+int64_t ConvShape::padding_after(int dim) const {
+  const int64_t last = (output[dim] - 1) * stride[dim] + (filter[dim] - 1) * dilation[dim] - padding[dim];
+  return std::max<int64_t>(0, last + 1 - input[dim]);
+}
+
+bool ConvShape::has_patches() const {
+  for (int dim = 0; dim < 3; ++dim) {
+    const bool apart = output[dim] == 1 || stride[dim] > (filter[dim] - 1) * dilation[dim];
+    if (!apart || padding[dim] > 0 || padding_after(dim) > 0) return false;
+  }
+  return true;
+}
+
+std::optional<ConvShape> ConvShape::adjoint() const {
+  if (stride != Spatial{1, 1, 1}) return std::nullopt;
+  ConvShape result = *this;
+  std::swap(result.in_channels, result.out_channels);
+  std::swap(result.input, result.output);
+  for (int dim = 0; dim < 3; ++dim) result.padding[dim] = (filter[dim] - 1) * dilation[dim] - padding[dim];
+  return result;
+}
+
+std::ostream& operator<<(std::ostream& out, const ConvProblem& problem) {
+  constexpr const char* kPasses[] = {"forward", "input_gradient", "weight_gradient"};
+  const ConvShape& shape = problem.shape;
+  out << kPasses[static_cast<int>(problem.pass)] << ' ' << name_of(problem.type) << " batch=" << shape.batch
+      << " channels=" << shape.in_channels << "->" << shape.out_channels << " groups=" << shape.groups;
   const auto print = [&](const char* name, const Spatial& sizes) {
     out << ' ' << name << '=' << sizes[0] << 'x' << sizes[1] << 'x' << sizes[2];
   };
@@ -24,12 +50,10 @@ std::ostream& operator<<(std::ostream& out, const ConvShape& shape) {
   print("stride", shape.stride);
   print("padding", shape.padding);
   print("dilation", shape.dilation);
-  return out;
-}
-
-std::ostream& operator<<(std::ostream& out, ConvPass pass) {
-  constexpr const char* kNames[] = {"forward", "input_gradient", "weight_gradient"};
-  return out << kNames[static_cast<int>(pass)];
+  return out << " channels_last=" << problem.x_channels_last << problem.weight_channels_last
+             << problem.y_channels_last << " alignment=" << problem.alignment << " bias=" << problem.has_bias
+             << " residual=" << problem.has_residual << " activation=" << name_of(problem.activation)
+             << " tf32=" << problem.allow_tf32 << " deterministic=" << problem.deterministic;
 }
 
 }  // namespace myops::plan

@@ -5,7 +5,9 @@
 #include <compare>
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 
+#include "plan/activation.h"
 #include "plan/dtype.h"
 
 namespace myops::plan {
@@ -31,12 +33,41 @@ struct ConvShape {
 
   // Whether it has as many outputs as it would with `padding` on both sides.
   bool padded_evenly() const;
+  int64_t padding_after(int dim) const;  // that the last output reaches into
+
+  // Whether no two windows share an input, and none reaches into padding.
+  bool has_patches() const;
+
+  // The convolution whose forward pass, with flipped taps, is this one's input gradient. It exists
+  // only if every stride is 1.
+  std::optional<ConvShape> adjoint() const;
 };
 
 // Which of a convolution's three tensors is computed from the other two.
 enum class ConvPass : uint8_t { kForward, kInputGradient, kWeightGradient };
 
-std::ostream& operator<<(std::ostream& out, const ConvShape& shape);
-std::ostream& operator<<(std::ostream& out, ConvPass pass);
+// Everything that decides how a pass is run. Its tensors, named as in the forward pass, are dense.
+struct ConvProblem {
+  ConvShape shape;
+  ConvPass pass;
+  DType type;
+  bool x_channels_last;
+  bool weight_channels_last;
+  bool y_channels_last;
+  int alignment;  // in bytes, of the least aligned tensor
+  bool has_bias;
+  bool has_residual;
+  Activation activation;
+  bool allow_tf32;
+  bool deterministic;
+  int device;
+
+  auto operator<=>(const ConvProblem&) const = default;
+
+  bool has_epilogue() const { return has_bias || has_residual || activation != Activation::kNone; }
+};
+
+// Tuning files are keyed on this text. It leaves the device out.
+std::ostream& operator<<(std::ostream& out, const ConvProblem& problem);
 
 }  // namespace myops::plan

@@ -35,6 +35,8 @@ class __attribute__((visibility("default"))) DryRun {
     return true;
   }
 
+  static bool active() { return current() != nullptr; }
+
   const std::vector<Step>& steps() const { return steps_; }
 
  private:

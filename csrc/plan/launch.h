@@ -6,6 +6,7 @@
 namespace myops::plan {
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpgroupSize = 128;
 
 // Counts along one, two or three dimensions.
 struct Extent {

@@ -133,7 +133,8 @@ std::shared_ptr<const Pattern> parse_pattern(std::string_view text) {
   }
   // Never destroyed, because other threads may still be calling while the process exits.
   static auto& parsed = *new Cache<std::string, const Pattern>(1024);
-  return parsed.get(text, [&] { return std::make_shared<const Pattern>(Parser(text).parse()); });
+  if (auto pattern = parsed.find(text)) return pattern;
+  return parsed.put(std::string(text), std::make_shared<const Pattern>(Parser(text).parse()));
 }
 
 }  // namespace myops::plan

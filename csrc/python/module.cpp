@@ -1,5 +1,7 @@
-// torch_ops._C: the operators without the cost of torch.ops' argument parsing, and explain.
+// torch_ops._C: the operators without the cost of torch.ops' argument parsing, explain, and the
+// convolution cache.
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <myops/conv_cache.h>
 #include <myops/myops.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
@@ -48,6 +50,24 @@ py::list dry_run(const py::function& function) {
   return steps;
 }
 
+#ifdef MYOPS_WITH_CUDA
+void define_conv_cache(py::module_ module) {
+  namespace cache = myops::conv_cache;
+  module.def("plans", [] {
+    py::list plans;
+    for (const cache::Plan& plan : cache::plans()) {
+      plans.append(py::make_tuple(plan.problem, plan.route, plan.workspace_bytes, plan.tuned, plan.timings));
+    }
+    return plans;
+  });
+  module.def("clear", cache::clear);
+  module.def("tunings", cache::tunings);
+  module.def("add_tunings", cache::add_tunings);
+  module.def("workspace_limit", cache::workspace_limit);
+  module.def("set_workspace_limit", torch::wrap_pybind_function(cache::set_workspace_limit));
+}
+#endif
+
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -64,5 +84,10 @@ PYBIND11_MODULE(_C, module) {
          "activation", "residual");
   define("conv_raw", myops::conv_raw, "x", "weight", "bias", "stride", "padding_before",
          "padding_after", "dilation", "groups", "activation", "slope", "residual");
+  define("conv_transpose", myops::conv_transpose, "x", "weight", "bias", "stride", "padding",
+         "output_padding", "groups", "dilation", "activation");
   module.def("dry_run", dry_run);
+#ifdef MYOPS_WITH_CUDA
+  define_conv_cache(module.def_submodule("conv_cache"));
+#endif
 }

@@ -14,11 +14,17 @@ plan::Device describe_device(const cudaDeviceProp& properties) {
       .registers_per_multiprocessor = properties.regsPerMultiprocessor,
       .shared_bytes_per_multiprocessor =
           static_cast<int64_t>(properties.sharedMemPerMultiprocessor),
-      .shared_bytes_per_block = static_cast<int64_t>(properties.sharedMemPerBlock),
+      .shared_bytes_per_block = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
       .threads_per_block = properties.maxThreadsPerBlock,
       .cache_bytes = properties.l2CacheSize,
       .max_grid = {properties.maxGridSize[0], properties.maxGridSize[1], properties.maxGridSize[2]},
   };
+}
+
+void allow_all_shared_memory(const void* kernel, const plan::Device& device) {
+  check_launch(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(device.shared_bytes_per_block)),
+               "a kernel with much shared memory");
 }
 
 void check_launch(cudaError_t status, const char* strategy) {

@@ -14,6 +14,9 @@ struct Stream {
 
 plan::Device describe_device(const cudaDeviceProp& properties);
 
+// Lets a kernel take as much dynamic shared memory as a block can have.
+void allow_all_shared_memory(const void* kernel, const plan::Device& device);
+
 // Throws if `status` is an error.
 void check_launch(cudaError_t status, const char* strategy);
 

@@ -34,17 +34,33 @@ __global__ void __launch_bounds__(kThreads)
   if (problem.residual) {
     residual = Chunk<T>::load_up_to(static_cast<const T*>(problem.residual) + first, count - first);
   }
+  Math<T> values[kSize];
 #pragma unroll
   for (int k = 0; k < kSize; ++k) {
-    Math<T> value = convert<Math<T>>(chunk.values[k]);
-    if (bias) value += convert<Math<T>>(bias[channel]);
-    if (problem.residual) value += convert<Math<T>>(residual.values[k]);
-    chunk.values[k] = convert<T>(activate<Math<T>>(problem.activation, value, problem.slope));
-    if (--left_in_run == 0) {
+    values[k] = convert<Math<T>>(chunk.values[k]);
+    if (problem.residual) values[k] += convert<Math<T>>(residual.values[k]);
+  }
+  // Most chunks lie in one plane or one pixel, and need no walk.
+  if (bias && left_in_run >= kSize) {
+    const Math<T> shared = convert<Math<T>>(bias[channel]);
+#pragma unroll
+    for (Math<T>& value : values) value += shared;
+  } else if (bias && channels.run == 1 && channel + kSize <= channels.count && skew_of(bias + channel) == 0) {
+    const uint4 words = Chunk<T>::load(bias + channel).words();
+#pragma unroll
+    for (int k = 0; k < kSize; ++k) values[k] += widen<T>(words, k);
+  } else if (bias) {
+#pragma unroll
+    for (Math<T>& value : values) {
+      value += convert<Math<T>>(bias[channel]);
+      if (--left_in_run > 0) continue;
       left_in_run = channels.run;
       if (++channel == channels.count) channel = 0;
     }
   }
+  activate_all<kPrecisionFor<T>>(problem.activation, values, static_cast<Math<T>>(problem.slope));
+#pragma unroll
+  for (int k = 0; k < kSize; ++k) chunk.values[k] = convert<T>(values[k]);
   chunk.store_up_to(data, count - first);
 }
 
@@ -52,8 +68,8 @@ __global__ void __launch_bounds__(kThreads)
 
 void apply_epilogue(const Epilogue& problem, const Stream& stream) {
   const plan::Slabs& shape = problem.shape;
-  const int64_t count = problem.channels_last ? shape.columns : shape.rows;
-  const int64_t run = problem.channels_last ? 1 : shape.columns;
+  const int64_t count = shape.rows;
+  const int64_t run = shape.columns;
   const Channels channels{count, run, plan::Divider<int64_t>(count), plan::Divider<int64_t>(run)};
   const int per_block = kThreads * kChunkBytes / plan::size_of(problem.type);
   const auto config =

@@ -9,8 +9,7 @@ namespace myops::kernels {
 
 // data = activation(data + bias + residual), in place and in one pass.
 struct Epilogue {
-  plan::Slabs shape;  // [N][C][positions] or [N][positions][C]
-  bool channels_last;
+  plan::Slabs shape;  // [outer][channels][inner]; channels last has an inner size of 1
   plan::DType type;
   plan::Activation activation;
   double slope;

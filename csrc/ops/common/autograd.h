@@ -2,6 +2,7 @@
 // because torch::autograd::Function supports neither forward mode nor torch.func.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <initializer_list>
@@ -32,7 +33,10 @@ class History {
 
   bool wanted() const { return !edges_.empty(); }
 
-  void record(const char* name, const Tensors& outputs, Backward backward, Saved saved);
+  // An operator that saves an output must give it its tangent in `set_tangents`, which runs after
+  // the outputs are connected and before they are saved.
+  void record(const char* name, const Tensors& outputs, Backward backward, Saved saved,
+              c10::function_ref<void()> set_tangents = [] {});
   void record_in_place(const char* name, const Tensor& changed, Backward backward, Saved saved);
 
  private:

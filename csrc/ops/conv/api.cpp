@@ -1,11 +1,11 @@
-// The schemas of convolution, and conv in terms of conv_raw.
+// The schemas of convolution, and its API operators in terms of the raw ones.
+#include <ATen/ATen.h>
+
 #include "ops/conv/conv.h"
 
 namespace myops {
 namespace ops {
 namespace {
-
-constexpr double kDefaultSlope = 0.01;  // of torch's leaky_relu
 
 // Takes an input with or without a batch dimension, as torch does.
 Tensor call_batched(const Conv& conv) {
@@ -32,7 +32,7 @@ Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor&
               "', expected 'same', 'valid' or sizes");
   TORCH_CHECK(std::all_of(stride.begin(), stride.end(), [](int64_t step) { return step == 1; }),
               "conv: stride is ", stride, ", expected 1 with padding 'same'");
-  check_list("dilation", dilation, weight, 1);
+  check_window({x, weight, {}, {stride, 0, 0, dilation, groups}});
   at::DimVector before;
   at::DimVector after;
   for (int64_t dim = 0; dim < weight.dim() - 2; ++dim) {
@@ -45,21 +45,45 @@ Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor&
                        weight,
                        or_undefined(bias),
                        {stride, before, after, dilation, groups},
-                       check_activation(activation),
+                       check_activation("conv", activation),
                        kDefaultSlope,
                        or_undefined(residual)});
+}
+
+// torch lets output_padding reach the stride if it stays below the dilation. Each whole stride of it
+// is the same as one more zero at the end of the input.
+Tensor transpose_any_padding(const Conv& conv) {
+  check_window(conv);
+  Conv reduced = conv;
+  at::DimVector left;
+  at::DimVector zeros;
+  for (int64_t dim = 0; dim < conv.weight.dim() - 2; ++dim) {
+    const int64_t extra = along(conv.output_padding.value_or(IntArrayRef()), dim);
+    const int64_t stride = along(conv.window.stride, dim);
+    const int64_t whole = extra < along(conv.window.dilation, dim) ? extra / stride : 0;
+    left.push_back(extra - whole * stride);
+    zeros.insert(zeros.begin(), {0, whole});
+  }
+  if (std::ranges::max(zeros) > 0) reduced.x = at::constant_pad_nd(conv.x, zeros);
+  reduced.output_padding = left;
+  return call_batched(reduced);
 }
 
 }  // namespace
 
 Tensor call(const Conv& conv) {
   const Window& window = conv.window;
+  if (conv.output_padding) {
+    return Operator<"myops::_conv_transpose", decltype(conv_transpose)>{}(
+        conv.x, conv.weight, if_defined(conv.bias), window.stride, window.padding_before,
+        *conv.output_padding, window.groups, window.dilation, plan::name_of(conv.activation));
+  }
   return conv_raw(conv.x, conv.weight, if_defined(conv.bias), window.stride, window.padding_before,
                   window.padding_after, window.dilation, window.groups,
                   plan::name_of(conv.activation), conv.slope, if_defined(conv.residual));
 }
 
-ConvGradients call(const ConvBackward& backward) {
+TensorPair call(const ConvBackward& backward) {
   const Window& window = backward.window;
   return Operator<"myops::_conv_backward", decltype(conv_backward_kernel<conv_backward_meta>)>{}(
       backward.gradient, backward.x, backward.weight, window.stride, window.padding_before,
@@ -83,9 +107,16 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
   define(
       library,
       "_conv_backward(Tensor gradient, Tensor x, Tensor weight, int[] stride, "
-      "int[] padding_before, int[] padding_after, int[] dilation, int groups, bool[3] wanted) -> "
-      "(Tensor, Tensor, Tensor)");
-  implement<conv_kernel<conv_meta>>(library, "conv_raw", {Key::Meta});
+      "int[] padding_before, int[] padding_after, int[] dilation, int groups, bool[2] wanted) -> "
+      "(Tensor, Tensor)");
+  define_composite<conv_transpose_kernel<transpose_any_padding>>(
+      library,
+      "conv_transpose(Tensor x, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] padding=0, "
+      "int[1] output_padding=0, int groups=1, int[1] dilation=1, str activation=\"none\") -> Tensor");
+  define(library,
+         "_conv_transpose(Tensor x, Tensor weight, Tensor? bias, int[] stride, int[] padding, "
+         "int[] output_padding, int groups, int[] dilation, str activation) -> Tensor");
+  implement_conv<conv_meta>(library, Key::Meta);
   implement<conv_backward_kernel<conv_backward_meta>>(library, "_conv_backward", {Key::Meta});
 }
 
@@ -115,6 +146,10 @@ at::Tensor conv_raw(const at::Tensor& x, const at::Tensor& weight,
   return ops::Operator<"myops::conv_raw", decltype(conv_raw)>{}(
       x, weight, bias, stride, padding_before, padding_after, dilation, groups, activation, slope,
       residual);
+}
+
+at::Tensor conv_transpose(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef output_padding, int64_t groups, at::IntArrayRef dilation, std::string_view activation) {
+  return ops::Operator<"myops::conv_transpose", decltype(conv_transpose)>{}(x, weight, bias, stride, padding, output_padding, groups, dilation, activation);
 }
 
 }  // namespace myops

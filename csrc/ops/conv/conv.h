@@ -8,7 +8,6 @@
 
 #include "ops/common/layout.h"
 #include "ops/common/operator.h"
-#include "plan/activation.h"
 #include "plan/conv.h"
 
 namespace myops::ops {
@@ -22,7 +21,7 @@ struct Window {
   int64_t groups;
 };
 
-// The arguments of conv_raw. Absent tensors are undefined.
+// The arguments of conv_raw or _conv_transpose. Absent tensors are undefined.
 struct Conv {
   Tensor x;
   Tensor weight;
@@ -31,70 +30,80 @@ struct Conv {
   plan::Activation activation = plan::Activation::kNone;
   double slope = 0;
   Tensor residual = {};
+  // Set if transposed. The window is then that of the convolution which this is the adjoint of.
+  std::optional<IntArrayRef> output_padding = {};
+
+  const char* name() const { return output_padding ? "conv_transpose" : "conv"; }
+
+  // The same without bias, residual or activation, on other tensors.
+  Conv bare(const Tensor& input, const Tensor& filters) const {
+    return {input, filters, {}, window, plan::Activation::kNone, 0, {}, output_padding};
+  }
 };
 
-// One tensor, or flag, for each of x, weight and bias.
-using ConvGradients = std::tuple<Tensor, Tensor, Tensor>;
-using ConvMask = std::array<bool, 3>;
+using TensorPair = std::tuple<Tensor, Tensor>;
+using PairMask = std::array<bool, 2>;
 
-// The arguments of _conv_backward, which returns the wanted gradients of a bare convolution.
+// The arguments of _conv_backward, which returns the wanted ones of the gradients of x and weight.
 struct ConvBackward {
   Tensor gradient;
   Tensor x;
   Tensor weight;
   Window window;
-  ConvMask wanted;
+  PairMask wanted;
 };
 
 // Through the dispatcher.
 Tensor call(const Conv& conv);
-ConvGradients call(const ConvBackward& backward);
+TensorPair call(const ConvBackward& backward);
 
-plan::Activation check_activation(std::string_view name);
+plan::Activation check_activation(const char* op, std::string_view name);
 
-// These give a function of the structs above the signature of the operator.
+// These give a function of the structs above the signature of an operator.
 template <Tensor (*kKernel)(const Conv&)>
 Tensor conv_kernel(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                    IntArrayRef stride, IntArrayRef padding_before, IntArrayRef padding_after,
                    IntArrayRef dilation, int64_t groups, std::string_view activation, double slope,
                    const OptionalTensor& residual) {
-  return kKernel({x,
-                  weight,
-                  or_undefined(bias),
-                  {stride, padding_before, padding_after, dilation, groups},
-                  check_activation(activation),
-                  slope,
-                  or_undefined(residual)});
+  return kKernel({x, weight, or_undefined(bias), {stride, padding_before, padding_after, dilation, groups},
+                  check_activation("conv", activation), slope, or_undefined(residual)});
 }
 
-template <ConvGradients (*kKernel)(const ConvBackward&)>
-ConvGradients conv_backward_kernel(const Tensor& gradient, const Tensor& x, const Tensor& weight,
-                                   IntArrayRef stride, IntArrayRef padding_before,
-                                   IntArrayRef padding_after, IntArrayRef dilation, int64_t groups,
-                                   ConvMask wanted) {
-  return kKernel(
-      {gradient, x, weight, {stride, padding_before, padding_after, dilation, groups}, wanted});
+inline constexpr double kDefaultSlope = 0.01;  // of torch's leaky_relu
+
+template <Tensor (*kKernel)(const Conv&)>
+Tensor conv_transpose_kernel(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
+                             IntArrayRef stride, IntArrayRef padding, IntArrayRef output_padding,
+                             int64_t groups, IntArrayRef dilation, std::string_view activation) {
+  return kKernel({x, weight, or_undefined(bias), {stride, padding, padding, dilation, groups},
+                  check_activation("conv_transpose", activation), kDefaultSlope, {}, output_padding});
+}
+
+template <TensorPair (*kKernel)(const ConvBackward&)>
+TensorPair conv_backward_kernel(const Tensor& gradient, const Tensor& x, const Tensor& weight,
+                                IntArrayRef stride, IntArrayRef padding_before, IntArrayRef padding_after,
+                                IntArrayRef dilation, int64_t groups, PairMask wanted) {
+  return kKernel({gradient, x, weight, {stride, padding_before, padding_after, dilation, groups}, wanted});
+}
+
+template <Tensor (*kKernel)(const Conv&)>
+void implement_conv(torch::Library& library, Key key) {
+  implement<conv_kernel<kKernel>>(library, "conv_raw", {key});
+  implement<conv_transpose_kernel<kKernel>>(library, "_conv_transpose", {key});
 }
 
 // Entry `dim` of one of a window's lists.
-inline int64_t along(IntArrayRef values, int64_t dim) {
-  return values[values.size() == 1 ? 0 : dim];
-}
+inline int64_t along(IntArrayRef values, int64_t dim) { return values[values.size() == 1 ? 0 : dim]; }
 
-void check_list(const char* name, IntArrayRef values, const Tensor& weight, int64_t least);
+// Checks the window's lists against the weight's rank.
+void check_window(const Conv& conv);
 
-// Each checks its arguments and allocates the results.
-c10::SymDimVector conv_output_shape(const Tensor& x, const Tensor& weight, const Window& window);
+// Each checks its arguments; the last two allocate the results.
+c10::SymDimVector conv_output_shape(const Conv& conv);
 Tensor conv_meta(const Conv& conv);
-ConvGradients conv_backward_meta(const ConvBackward& backward);
+TensorPair conv_backward_meta(const ConvBackward& backward);
 
 // Fills the gradients of an empty convolution.
-ConvGradients zeroed(ConvGradients gradients);
-
-// Whether torch would compute, and return, channels last.
-bool conv_uses_channels_last(const Tensor& x, const Tensor& weight);
-
-// ATen's differentiable activations.
-Tensor activate(const Tensor& x, plan::Activation activation, double slope);
+TensorPair zeroed(TensorPair gradients);
 
 }  // namespace myops::ops

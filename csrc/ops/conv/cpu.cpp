@@ -1,55 +1,65 @@
 // Convolution on the CPU, by ATen.
 #include <ATen/ATen.h>
 
-#include "ops/conv/even_padding.h"
+#include "ops/conv/activation.h"
 #include "ops/copy/copy.h"
 
 namespace myops::ops {
 namespace {
 
-// `computed` if it already has the strides that the shape function promised in `promised`.
-Tensor conform(const Tensor& promised, const Tensor& computed) {
-  if (!promised.defined()) return promised;
-  if (computed.strides() == promised.strides() && computed.storage_offset() == 0) return computed;
-  copy_strided(promised, computed);
-  return promised;
-}
+// ATen pads both ends of a dimension equally, so the input is padded by the difference.
+struct EvenPadding {
+  EvenPadding(const Window& window, int64_t dims) : excess(2 * dims) {
+    for (int64_t dim = 0; dim < dims; ++dim) {
+      const int64_t before = along(window.padding_before, dim);
+      const int64_t after = along(window.padding_after, dim);
+      padding.push_back(std::min(before, after));
+      excess[2 * (dims - 1 - dim)] = before - padding.back();
+      excess[2 * (dims - 1 - dim) + 1] = after - padding.back();
+    }
+  }
 
-Tensor input_for(const Tensor& x, const EvenPadding& even) {
-  if (!even.pads()) return x;
-  return even.padded(suggests_channels_last(x) ? channels_last_order(x.dim())
-                                               : contiguous_order(x.dim()));
-}
+  // A `sign` of -1 crops the difference off again.
+  Tensor pad(const Tensor& x, int64_t sign = 1) const {
+    if (!x.defined() || std::ranges::max(excess) == 0) return x;
+    std::vector<int64_t> amounts(excess.begin(), excess.end());
+    for (int64_t& amount : amounts) amount *= sign;
+    return at::constant_pad_nd(x, amounts);
+  }
+
+  at::DimVector padding;
+  at::DimVector excess;  // as constant_pad_nd takes it
+};
 
 Tensor forward(const Conv& conv) {
   Tensor output = conv_meta(conv);
   if (output.numel() == 0) return output;
   const Window& window = conv.window;
-  const EvenPadding even(conv.x, window);
-  const Tensor sums =
-      at::convolution(input_for(conv.x, even), conv.weight, if_defined(conv.bias), window.stride,
-                      even.padding(), window.dilation, false, 0, window.groups);
+  const EvenPadding even(window, conv.x.dim() - 2);
+  constexpr int64_t kNone = 0;
+  const Tensor sums = at::convolution(even.pad(conv.x), conv.weight, if_defined(conv.bias), window.stride,
+                                      even.padding, window.dilation, conv.output_padding.has_value(),
+                                      conv.output_padding.value_or(kNone), window.groups);
   if (conv.residual.defined()) sums.add_(conv.residual);
   return conform(output, activate(sums, conv.activation, conv.slope));
 }
 
-ConvGradients backward(const ConvBackward& arguments) {
+TensorPair backward(const ConvBackward& arguments) {
   const auto& [gradient, x, weight, window, wanted] = arguments;
-  const ConvGradients results = conv_backward_meta(arguments);
+  const TensorPair results = conv_backward_meta(arguments);
   if (gradient.numel() == 0) return zeroed(results);
-  const EvenPadding even(x, window);
-  const auto [for_x, for_weight, for_bias] = at::convolution_backward(
-      gradient, input_for(x, even), weight, weight.sizes().slice(0, 1), window.stride,
-      even.padding(), window.dilation, false, 0, window.groups, wanted);
-  return {conform(std::get<0>(results), wanted[0] ? even.interior(for_x) : Tensor()),
-          conform(std::get<1>(results), for_weight), conform(std::get<2>(results), for_bias)};
+  const EvenPadding even(window, x.dim() - 2);
+  const auto [for_x, for_weight, for_bias] =
+      at::convolution_backward(gradient, even.pad(x), weight, std::nullopt, window.stride, even.padding,
+                               window.dilation, false, 0, window.groups, {wanted[0], wanted[1], false});
+  return {conform(std::get<0>(results), even.pad(for_x, -1)), conform(std::get<1>(results), for_weight)};
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(myops, CPU, library) {
-  library.impl("conv_raw", TORCH_FN(conv_kernel<forward>));
-  library.impl("_conv_backward", TORCH_FN(conv_backward_kernel<backward>));
+TORCH_LIBRARY_FRAGMENT(myops, library) {
+  implement_conv<forward>(library, Key::CPU);
+  implement<conv_backward_kernel<backward>>(library, "_conv_backward", {Key::CPU});
 }
 
 }  // namespace myops::ops

@@ -25,6 +25,9 @@ Tensor in_order(const Tensor& x, IntArrayRef order);
 // Runs the engine on tensors that share no memory; `src` broadcasts. Not differentiable.
 void copy_strided(const Tensor& dst, const Tensor& src);
 
+// `computed` if it has the strides that a shape function gave `promised`, and else that, filled.
+Tensor conform(const Tensor& promised, const Tensor& computed);
+
 void copy_on_gpu(plan::CopyProblem problem, const Tensor& dst);
 
 }  // namespace myops::ops

@@ -136,6 +136,13 @@ void copy_strided(const Tensor& dst, const Tensor& src) {
   }
 }
 
+Tensor conform(const Tensor& promised, const Tensor& computed) {
+  if (!promised.defined()) return promised;
+  if (computed.strides() == promised.strides() && computed.storage_offset() == 0) return computed;
+  copy_strided(promised, computed);
+  return promised;
+}
+
 TORCH_LIBRARY_FRAGMENT(myops, library) {
   define(library,
          "_relayout(Tensor x, SymInt[] split, int[] dims, SymInt[] shape, int[] order) -> Tensor");

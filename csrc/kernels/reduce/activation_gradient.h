@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/common/stream.h"
+#include "plan/activation.h"
+#include "plan/reduce.h"
+#include "plan/slabs.h"
+
+namespace myops::kernels {
+
+// The gradient before an activation and, in the same pass, its sum for each channel.
+struct ActivationGradient {
+  plan::Slabs shape;  // [outer][channels][inner]; channels last has an inner size of 1
+  plan::DType type;
+  plan::Activation activation;
+  double slope;
+  const void* gradient;
+  const void* saved;  // what plan::differentiates_from_output says
+  void* result;
+  void* sums;  // or null
+};
+
+// Its workspace_bytes() is what `activation_gradient` needs if there are sums.
+plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem, const plan::Device& device);
+
+void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan, void* workspace,
+                         const Stream& stream);
+
+}  // namespace myops::kernels

@@ -1,0 +1,20 @@
+// The activations that convolutions fuse, and their backward pass.
+#pragma once
+
+#include "ops/conv/conv.h"
+
+namespace myops::ops {
+
+// By ATen, so differentiable.
+Tensor activate(const Tensor& x, plan::Activation activation, double slope);
+
+// The gradient before the activation, laid out as `saved` is, and if wanted its sum for each
+// channel. `saved` is what plan::differentiates_from_output says. With no activation, `saved` is
+// ignored and the first result is undefined, since it would be `gradient` itself.
+using ActivationBackward = TensorPair(const Tensor& gradient, const Tensor& saved,
+                                      std::string_view activation, double slope, bool sum_channels);
+inline constexpr Operator<"myops::_activation_backward", ActivationBackward> activation_backward;
+
+ActivationBackward activation_backward_meta;
+
+}  // namespace myops::ops

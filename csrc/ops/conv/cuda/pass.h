@@ -1,0 +1,98 @@
+// One pass of a convolution on the GPU: its tensors, and the choice of how to run it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cudnn/conv.h"
+#include "ops/common/cuda.h"
+#include "ops/conv/conv.h"
+#include "plan/conv_route.h"
+#include "plan/slabs.h"
+
+namespace myops::ops {
+
+Order conv_order(int64_t rank, bool channels_last);
+
+// A dense tensor as [outer][channels][inner].
+plan::Slabs channel_slabs(const Tensor& dense, bool channels_last);
+
+// A tensor with any strides. It keeps the last copy made of it, which two passes may then share.
+class Operand {
+ public:
+  explicit Operand(Tensor tensor);
+
+  const Tensor& given() const { return given_; }
+
+  // The format that it has, or else is nearer to.
+  bool channels_last() const { return channels_last_; }
+
+  bool is_ready(bool channels_last, int alignment = 1) const;
+
+  // Its values, dense in that format.
+  const Tensor& read(bool channels_last, int alignment = 1);
+
+  // Somewhere dense in that format to compute it, and then to take it from.
+  Tensor target(bool channels_last) const;
+  void write(const Tensor& computed) const;
+
+ private:
+  Tensor given_;
+  bool channels_last_;
+  bool either_format_;
+  bool dense_;
+  Tensor copy_;
+  bool copy_channels_last_ = false;
+};
+
+// What is applied to the result of a pass.
+struct Epilogue {
+  Tensor bias = {};      // contiguous
+  Tensor residual = {};  // of the result's shape
+  plan::Activation activation = plan::Activation::kNone;
+  double slope = 0;
+};
+
+// In place.
+void apply(const Epilogue& epilogue, const Tensor& result, const kernels::Stream& stream);
+
+// Tensors are named as in the forward pass, and none is empty.
+struct Pass {
+  plan::ConvPass kind;
+  plan::ConvShape shape;
+  Operand& x;
+  Operand& weight;
+  Operand& y;
+  Epilogue epilogue;
+  const kernels::Stream& stream;
+
+  Operand& result() const;
+  plan::ConvProblem problem() const;
+};
+
+struct Choice {
+  plan::ConvOption option;
+  int engine = 0;  // of cuDNN
+  std::shared_ptr<const cudnn::Plan> cudnn = {};
+  bool tuned = false;
+  std::string timings = {};  // of all the candidates, if this process timed them
+
+  std::string name() const;
+};
+
+// Splits the pass if it is very large, chooses how to run it, and does.
+void run(const Pass& pass);
+
+// The steps of `run`.
+void run_in_parts(const Pass& pass);
+std::shared_ptr<const Choice> choose(const Pass& pass);
+void execute(const Pass& pass, const Choice& choice);
+void execute_patches(const Pass& pass);
+
+// A cuDNN engine that copies no tensor it need not, with less workspace than `bytes`; or null.
+std::shared_ptr<const Choice> choose_smaller(const Pass& pass, int64_t bytes);
+
+// What cuDNN is given on one of its routes.
+plan::ConvProblem cudnn_problem(plan::ConvProblem problem, plan::ConvRoute route);
+
+}  // namespace myops::ops

@@ -1,0 +1,71 @@
+// Runs a very large pass as two, cut along the batch or else the longest spatial dimension.
+#include <ATen/ATen.h>
+#include <ATen/OpMathType.h>
+
+#include "ops/conv/cuda/pass.h"
+#include "ops/copy/copy.h"
+
+namespace myops::ops {
+namespace {
+
+using plan::ConvPass;
+
+// The ranges of y and x, along dimension `dim` of the tensors, that one part covers.
+struct Part {
+  plan::ConvShape shape;
+  int64_t dim;
+  int64_t y_start;
+  int64_t y_count;
+  int64_t x_start;
+  int64_t x_count;
+};
+
+Part half_of(const plan::ConvShape& whole, int64_t rank, int half) {
+  const auto axis = std::ranges::max_element(whole.output) - whole.output.begin();
+  const int64_t size = whole.batch > 1 ? whole.batch : whole.output[axis];
+  const int64_t start = half * (size / 2);
+  const int64_t count = half == 0 ? size / 2 : size - start;
+  Part part{whole, 0, start, count, start, count};
+  if (whole.batch > 1) {
+    part.shape.batch = count;
+    return part;
+  }
+  const int64_t first = start * whole.stride[axis] - whole.padding[axis];
+  const int64_t last = first + (count - 1) * whole.stride[axis] + (whole.filter[axis] - 1) * whole.dilation[axis];
+  TORCH_CHECK(last >= 0 && first < whole.input[axis], "conv: half of the output lies wholly in padding, expected less padding "
+              "for a sample of over 2^31 elements");
+  part.dim = rank - 3 + axis;
+  part.x_start = std::max<int64_t>(first, 0);
+  part.x_count = std::min(last + 1, whole.input[axis]) - part.x_start;
+  part.shape.output[axis] = count;
+  part.shape.input[axis] = part.x_count;
+  part.shape.padding[axis] = part.x_start - first;
+  return part;
+}
+
+}  // namespace
+
+void run_in_parts(const Pass& pass) {
+  const Tensor& result = pass.result().given();
+  // Both parts add to every weight, and in space also to the inputs that their windows share.
+  const bool sums_weights = pass.kind == ConvPass::kWeightGradient;
+  const bool sums_inputs = pass.kind == ConvPass::kInputGradient && pass.shape.batch == 1;
+  const Tensor total = sums_weights ? at::zeros_like(result, at::toOpMathType(result.scalar_type())) : Tensor();
+  if (sums_inputs) result.zero_();
+
+  for (const int half : {0, 1}) {
+    const Part part = half_of(pass.shape, result.dim(), half);
+    const Tensor inputs = pass.x.given().narrow(part.dim, part.x_start, part.x_count);
+    Operand x(sums_inputs ? empty_dense_like(inputs) : inputs);
+    Operand y(pass.y.given().narrow(part.dim, part.y_start, part.y_count));
+    Epilogue epilogue = sums_inputs ? Epilogue() : pass.epilogue;
+    if (epilogue.residual.defined()) epilogue.residual = epilogue.residual.narrow(part.dim, part.y_start, part.y_count);
+    run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream});
+    if (sums_inputs) inputs.add_(x.given());
+    if (sums_weights) total.add_(result);
+  }
+  if (sums_weights) copy_strided(result, total);
+  if (sums_inputs) apply(pass.epilogue, result, pass.stream);
+}
+
+}  // namespace myops::ops

@@ -1,0 +1,174 @@
+"""Each way to run a convolution on the GPU is reached and right."""
+
+from random import Random
+
+import pytest
+import torch
+from compare import assert_same, compare, leaves
+from layouts import LAYOUTS, random_layout
+from table import OPS, Case, raw_conv_case, transposed_case
+
+import torch_ops
+from benchmarks import native
+from benchmarks.measure import step
+from torch_ops import conv_cache
+from torch_ops._library import native as bindings
+
+pytestmark = pytest.mark.cuda
+
+CONV, RAW, TRANSPOSED = (op for op in OPS if op.name.startswith("conv"))
+OWN = ["direct", "direct_packed", "gemm"]
+ROUTES = [*OWN, "patches", "cudnn", "cudnn_packed", "cudnn_fused"]
+
+
+@pytest.fixture(autouse=True)
+def clean_cache():
+    conv_cache.clear()
+    yield
+    conv_cache.clear()
+
+
+def force(route, function, tensors):
+    """Makes every pass of a training step take the route if it can. Lists those that do."""
+    if route in OWN and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+
+    def train():
+        step(function, leaves(tensors), torch.ones_like(function(*tensors)).contiguous())
+        step(function, leaves(tensors), torch.ones_like(function(*tensors)))
+
+    conv_cache.clear()
+    train()
+    tunings = {plan.problem: route for plan in conv_cache.plans()}
+    bindings.conv_cache.add_tunings(torch.cuda.get_device_name(), tunings)
+    train()
+    taken = [plan for plan in conv_cache.plans() if plan.route.split("/")[0] == route]
+    return {plan.problem.split()[0] for plan in taken}
+
+
+def layer(x, weight, residual=None, **arguments):
+    shapes = {"x": x, "weight": weight, "bias": weight[:1]}
+    return Case(shapes | ({"residual": residual} if residual else {}), **arguments)
+
+
+ALL = {"forward", "input_gradient", "weight_gradient"}
+STRIDED = {"forward", "weight_gradient"}
+PRODUCTS = {"forward", "input_gradient"}
+LAYERS = {
+    "direct": [
+        (layer((3, 3, 45, 50), (64, 3, 7, 7), stride=2, padding=3, activation="silu"), STRIDED),
+        (layer((2, 1, 40, 40), (24, 1, 3, 3), padding=1), ALL),
+        (layer((2, 3, 32, 32), (96, 3, 4, 4), stride=4), STRIDED),
+        (layer((3, 32, 19, 24), (64, 32, 3, 3), (3, 64, 19, 24), padding=1), ALL),
+        (layer((2, 64, 17, 17), (3, 64, 3, 3), padding=2, dilation=2, activation="sigmoid"), ALL),
+        (layer((2, 40, 21, 21), (40, 4, 3, 3), groups=10, padding=1), ALL),
+        (layer((2, 48, 15, 15), (48, 24, 3, 3), groups=2, stride=2), STRIDED),
+        (layer((2, 16, 7, 9, 11), (16, 16, 3, 3, 3), padding=1, activation="gelu"), ALL),
+        (layer((3, 10, 700), (300, 10, 5), padding=2), ALL),
+    ],
+    "gemm": [
+        (layer((3, 128, 14, 14), (256, 128, 3, 3), (3, 256, 14, 14), padding=1), PRODUCTS),
+        (layer((2, 72, 17, 16), (88, 72, 3, 2), stride=2, activation="silu"), {"forward"}),
+        (layer((40, 200, 24, 24), (40, 200, 1, 1), activation="gelu"), PRODUCTS),
+        (layer((2, 64, 5, 6, 7), (19, 64, 3, 3, 3), padding=2, dilation=2), {"forward"}),
+        (layer((3, 80, 1000), (192, 80, 3), padding=1), PRODUCTS),
+    ],
+    "patches": [
+        (layer((3, 3, 45, 42), (40, 3, 14, 14), stride=14, activation="gelu"), ALL),
+        (layer((2, 3, 4, 16, 16), (16, 3, 2, 8, 8), stride=[2, 8, 8]), ALL),
+        (layer((2, 20, 9, 9), (16, 20, 1, 1), (2, 16, 5, 5), stride=2), ALL),
+    ],
+    "cudnn": [(layer((3, 4, 7, 7), (5, 4, 3, 3), (3, 5, 5, 5), activation="hardswish"), ALL)],
+    "cudnn_fused": [(layer((2, 32, 9, 9), (32, 32, 3, 3), (2, 32, 7, 7)), {"forward"})],
+}
+
+
+@pytest.mark.parametrize(
+    ("route", "case", "passes"), [(route, *row) for route, rows in LAYERS.items() for row in rows]
+)
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_route(route, case, passes, layout, dtype):
+    tensors = [LAYOUTS[layout](tensor) for tensor in case.tensors(dtype, "cuda")]
+    assert force(route, CONV.ours(case), tensors) >= passes
+    compare(CONV.ours(case), CONV.native(case), tensors, layout=LAYOUTS[layout])
+
+
+def random_layer(rng):
+    rank, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 1, 2, 5, 16])
+    channels = [1, 3, 4, 8, 16, 24, 30, 64, 72, 136] if groups == 1 else [1, 2, 4, 8, 12, 24]
+    inputs, outputs = rng.choice(channels), rng.choice(channels)
+    taps, stride, dilation, before, after = (
+        [rng.choice(values) for _ in range(rank)]
+        for values in ([1, 2, 3, 3, 5], [1, 1, 1, 2, 3], [1, 1, 1, 2], [0, 1, 2], [0, 1, 3])
+    )
+    if rng.random() < 0.2:
+        stride, dilation, before, after = taps, [1] * rank, [0] * rank, [0] * rank
+    most = [0, 900, 30, 8][rank]
+    extents = [d * k + rng.randint(4, most) for k, d in zip(taps, dilation, strict=True)]
+    weight, batch = [outputs * groups, inputs, *taps], rng.randint(1, 3)
+    window = {"stride": stride, "dilation": dilation, "groups": groups}
+    window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
+    if rng.random() < 0.2:
+        return TRANSPOSED, transposed_case([batch, weight[0], *extents], weight, padding=before, **window)
+    return RAW, raw_conv_case([batch, inputs * groups, *extents], weight, before, after, **window)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("seed", range(30))
+def test_random_layers(route, seed):
+    rng = Random(f"{route}{seed}")
+    op, case = random_layer(rng)
+    dtype = rng.choice([torch.float16, torch.bfloat16])
+    arrange = rng.choice([LAYOUTS["contiguous"], LAYOUTS["channels_last"], lambda x: random_layout(x, rng)])
+    tensors = [arrange(tensor) for tensor in case.tensors(dtype, "cuda")]
+    force(route, op.ours(case), tensors)
+    compare(op.ours(case), op.native(case), tensors, layout=arrange)
+
+
+@pytest.mark.parametrize(
+    ("route", "case"),
+    [
+        ("direct", layer((2, 3, 30, 30), (32, 3, 7, 7), stride=2, padding=3)),
+        ("direct", layer((2, 32, 30, 30), (32, 4, 3, 3), groups=8)),
+        ("direct", layer((2, 16, 30, 30), (16, 16, 3, 3))),
+        ("gemm", layer((2, 72, 30, 30), (64, 72, 3, 3), padding=1)),
+        ("cudnn_fused", layer((2, 64, 30, 30), (64, 64, 3, 3))),
+        ("cudnn_fused", layer((32, 256, 30, 30), (256, 256, 1, 1))),
+    ],
+)
+@pytest.mark.parametrize("special", [torch.nan, torch.inf])
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_zero_padding_spreads_no_nan(route, case, special, activation):
+    tensors = [LAYOUTS["channels_last"](tensor) for tensor in case.tensors(torch.float16, "cuda")]
+    tensors[0][1, 2, 14, 14] = special
+    case = Case(case.shapes, **case.arguments, activation=activation)
+    assert "forward" in force(route, CONV.ours(case), tensors)
+    output = CONV.ours(case)(*tensors).cpu().double()
+    expected = CONV.native(case)(*[tensor.cpu().double() for tensor in tensors])
+    assert not expected.isfinite().all()
+    torch.testing.assert_close(output, expected, atol=0.02, rtol=0.01, equal_nan=True)
+
+
+@pytest.mark.parametrize("activation", list(native.ACTIVATIONS)[1:])
+@pytest.mark.parametrize("shape", [(5, 24, 64), (5, 20, 196), (3, 7, 49), (70, 1030, 2)])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_activation_and_bias_gradients(activation, shape, layout, dtype):
+    saved, gradient = (LAYOUTS[layout](3 * torch.randn(shape).to(dtype)) for _ in range(2))
+    backward = torch.ops.myops._activation_backward
+    expected = backward(gradient.double(), saved.double(), activation, 0.1, True)
+    results = backward(gradient.cuda(), saved.cuda(), activation, 0.1, True)
+    for result, exact in zip(results, expected, strict=True):
+        assert (result.cpu() - exact).norm() < 4 * torch.finfo(dtype).eps * exact.norm()
+
+
+def test_own_kernels_give_the_same_bits_on_every_run():
+    case = layer((16, 32, 56, 56), (32, 32, 3, 3), padding=1, activation="relu")
+    tensors = leaves(LAYOUTS["channels_last"](t) for t in case.tensors(torch.bfloat16, "cuda"))
+    assert force("direct", CONV.ours(case), tensors) == ALL
+    gradient = torch.randn_like(CONV.ours(case)(*tensors))
+    first, *others = (step(CONV.ours(case), tensors, gradient) for _ in range(4))
+    assert_same(others, [first] * 3)
+    (kernel,) = torch_ops.explain("conv", *tensors, **case.arguments)
+    assert kernel.strategy == "conv/direct"
