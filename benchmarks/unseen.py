@@ -91,15 +91,26 @@ def dense_layer(rng: Random) -> Layer:
             Layer(3, narrow, [image, image], rng.choice([3, 3, 5, 7]), stride=2),  # a stem
             Layer(rng.choice([1, 3, 4]), narrow, [image, image], 3),
             Layer(3, 4 * wide, [patch * rng.choice([7, 14, 16, 24])] * 2, patch, stride=patch),
-            Layer(2 * narrow, rng.choice([1, 3, 4, 19]), [2 * side] * 2, rng.choice([1, 3])),  # a head
-            Layer(narrow, rng.choice([narrow, 2 * narrow]), [2 * side] * 2, 3, rng.choice([1, 1, 2])),
-            Layer(wide, wide, plane, 3, dilation=rng.choice([1, 1, 2]), residual=rng.random() < 0.3),
+            Layer(
+                2 * narrow, rng.choice([1, 3, 4, 19]), [2 * side] * 2, rng.choice([1, 3])
+            ),  # a head
+            Layer(
+                narrow, rng.choice([narrow, 2 * narrow]), [2 * side] * 2, 3, rng.choice([1, 1, 2])
+            ),
+            Layer(
+                wide, wide, plane, 3, dilation=rng.choice([1, 1, 2]), residual=rng.random() < 0.3
+            ),
             Layer(wide, 2 * wide, plane, 3, stride=2),
             Layer(narrow, rng.choice([4, 6]) * narrow, plane, 1, residual=rng.random() < 0.3),
             Layer(rng.choice([1, 2, 4]) * wide, wide, plane, 1),
             Layer(16 * width, 16 * width, plane, 3, rng.choice([1, 1, 2]), groups=16),
             Layer(narrow, narrow, [rng.choice([16, 32, 48])] * 3, 3),
-            Layer(rng.choice([80, wide]), 2 * wide, [rng.choice([500, 1500, 4000])], rng.choice([3, 7])),
+            Layer(
+                rng.choice([80, wide]),
+                2 * wide,
+                [rng.choice([500, 1500, 4000])],
+                rng.choice([3, 7]),
+            ),
         ]
     )
 
@@ -121,7 +132,9 @@ def dense_conv(rng: Random, name: str) -> Workload:
         "activation": rng.choice(["relu", "relu", "silu", "gelu", "leaky_relu", "none"]),
     }
     channels_last = len(layer.extent) > 1 and rng.random() < 0.7
-    return Workload("dense_conv", name, "conv", dtype, shapes, channels_last, rng.random() < 0.15, args)
+    return Workload(
+        "dense_conv", name, "conv", dtype, shapes, channels_last, rng.random() < 0.15, args
+    )
 
 
 FAMILIES: dict[str, Callable[[Random, str], Workload]] = {

@@ -110,7 +110,9 @@ def random_layer(rng):
     window = {"stride": stride, "dilation": dilation, "groups": groups}
     window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
     if rng.random() < 0.2:
-        return TRANSPOSED, transposed_case([batch, weight[0], *extents], weight, padding=before, **window)
+        return TRANSPOSED, transposed_case(
+            [batch, weight[0], *extents], weight, padding=before, **window
+        )
     return RAW, raw_conv_case([batch, inputs * groups, *extents], weight, before, after, **window)
 
 
@@ -120,7 +122,9 @@ def test_random_layers(route, seed):
     rng = Random(f"{route}{seed}")
     op, case = random_layer(rng)
     dtype = rng.choice([torch.float16, torch.bfloat16])
-    arrange = rng.choice([LAYOUTS["contiguous"], LAYOUTS["channels_last"], lambda x: random_layout(x, rng)])
+    arrange = rng.choice(
+        [LAYOUTS["contiguous"], LAYOUTS["channels_last"], lambda x: random_layout(x, rng)]
+    )
     tensors = [arrange(tensor) for tensor in case.tensors(dtype, "cuda")]
     force(route, op.ours(case), tensors)
     compare(op.ours(case), op.native(case), tensors, layout=arrange)

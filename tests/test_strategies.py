@@ -69,5 +69,3 @@ def test_reduce_in_segments(layout):
     x = LAYOUTS[layout](torch.randn(3, 24, 30, 41, device="cuda"))[:, :, 1:-1, 1:-1]
     assert strategies("global_max_pool", x)[-1] == "reduce/partials"
     compare(torch_ops.global_max_pool, native.global_max_pool, [x])
-
-

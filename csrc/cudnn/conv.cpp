@@ -51,7 +51,8 @@ fe::Tensor describe(const Problem& problem, int64_t uid, int64_t outer, int64_t 
       .setDim(std::ssize(sizes), sizes.data())
       .setStride(std::ssize(sizes), strides.data())
       .setAlignment(problem.alignment)
-      .setVirtual(uid >= kFirstVirtual).setDataType(uid >= kFirstVirtual ? sum_type(problem.type) : data_type(problem.type))
+      .setVirtual(uid >= kFirstVirtual)
+      .setDataType(uid >= kFirstVirtual ? sum_type(problem.type) : data_type(problem.type))
       .build();
 }
 
@@ -88,7 +89,8 @@ fe::OperationGraph build_graph(const Problem& problem, cudnnHandle_t handle) {
   operations.push_back(
       fe::OperationBuilder(kOperations[static_cast<int>(problem.pass)])
           .setxDesc(describe(problem, kX, shape.batch, shape.in_channels, shape.input))
-          .setwDesc(describe(problem, kWeight, shape.out_channels, shape.in_channels / shape.groups, shape.filter))
+          .setwDesc(describe(problem, kWeight, shape.out_channels, shape.in_channels / shape.groups,
+                             shape.filter))
           .setyDesc(result())
           .setcDesc(window(problem))
           .build());
@@ -97,10 +99,13 @@ fe::OperationGraph build_graph(const Problem& problem, cudnnHandle_t handle) {
     builder.setxDesc(result());
     --left;
     if (operand != nullptr) builder.setbDesc(*operand);
-    operations.push_back(
-        builder.setyDesc(result())
-            .setpwDesc(fe::PointWiseDescBuilder().setMode(mode).setMode(CUDNN_PROPAGATE_NAN).setComputeType(sum_type(problem.type)).build())
-            .build());
+    operations.push_back(builder.setyDesc(result())
+                             .setpwDesc(fe::PointWiseDescBuilder()
+                                            .setMode(mode)
+                                            .setMode(CUDNN_PROPAGATE_NAN)
+                                            .setComputeType(sum_type(problem.type))
+                                            .build())
+                             .build());
   };
   if (problem.has_residual) {
     const fe::Tensor residual = like_y(kResidual);
@@ -129,7 +134,8 @@ bool is_barred(const Problem& problem, cudnnBackendDescriptor_t engine) {
 
 class BuiltPlan : public Plan {
  public:
-  BuiltPlan(const Problem& problem, fe::ExecutionPlan plan) : problem_(problem), plan_(std::move(plan)) {}
+  BuiltPlan(const Problem& problem, fe::ExecutionPlan plan)
+      : problem_(problem), plan_(std::move(plan)) {}
 
   int64_t workspace_bytes() const override { return plan_.getWorkspaceSize(); }
 
@@ -149,7 +155,8 @@ class BuiltPlan : public Plan {
                                      .setUids(count, uids)
                                      .build();
     const std::lock_guard lock(running_);
-    const cudnnStatus_t status = cudnnBackendExecute(handle, plan_.get_raw_desc(), pack.get_raw_desc());
+    const cudnnStatus_t status =
+        cudnnBackendExecute(handle, plan_.get_raw_desc(), pack.get_raw_desc());
     if (status == CUDNN_STATUS_SUCCESS) return;
     std::ostringstream message;
     message << "conv: cuDNN failed with " << cudnnGetErrorString(status) << " on " << problem_;
@@ -172,7 +179,8 @@ struct Engines::State {
   fe::EngineConfigList engines = {};
 };
 
-Engines::Engines(const Problem& problem, cudnnHandle_t handle) : state_(new State{problem, handle}) {
+Engines::Engines(const Problem& problem, cudnnHandle_t handle)
+    : state_(new State{problem, handle}) {
   try {
     state_->graph = build_graph(problem, handle);
     state_->lists_left = {"heuristics_fallback", "heuristics_mode_a"};
@@ -185,7 +193,8 @@ Engines::~Engines() = default;
 
 bool Engines::has(int engine) {
   State& state = *state_;
-  for (; engine >= std::ssize(state.engines) && state.graph && !state.lists_left.empty(); state.lists_left.pop_back()) {
+  for (; engine >= std::ssize(state.engines) && state.graph && !state.lists_left.empty();
+       state.lists_left.pop_back()) {
     fe::get_heuristics_list({state.lists_left.back()}, *state.graph, fe::AllowAll, state.engines);
   }
   return engine < std::ssize(state.engines);
@@ -197,7 +206,8 @@ std::shared_ptr<const Plan> Engines::build(int engine) {
   if (is_barred(state_->problem, config->get_backend_descriptor())) return nullptr;
   try {
     return std::make_shared<BuiltPlan>(
-        state_->problem, fe::ExecutionPlanBuilder().setHandle(state_->handle).setEngineConfig(config).build());
+        state_->problem,
+        fe::ExecutionPlanBuilder().setHandle(state_->handle).setEngineConfig(config).build());
   } catch (const fe::cudnnException&) {
     return nullptr;
   }

@@ -9,6 +9,15 @@ Box box(int64_t n, const Spatial& sizes) {
           static_cast<int>(sizes[2])};
 }
 
+PackedBox::PackedBox(Box size) : pixels(size) {
+  int bits = 0;
+  for (const auto axis : {&Box::w, &Box::h, &Box::d, &Box::n}) {
+    shifts.*axis = bits;
+    bits += static_cast<int>(std::bit_width(static_cast<unsigned>(size.*axis))) + 1;
+    guards |= 1U << (bits - 1);
+  }
+}
+
 BoxWindow::BoxWindow(const ConvShape& shape)
     : input(box(shape.batch, shape.input)),
       output(box(shape.batch, shape.output)),
@@ -18,9 +27,12 @@ BoxWindow::BoxWindow(const ConvShape& shape)
       dilation(box(1, shape.dilation)) {}
 
 bool fits_32_bits(const ConvShape& shape) {
-  constexpr int64_t kLimit = int64_t{1} << 30;
-  return shape.batch * std::max(volume(shape.input), volume(shape.output)) < kLimit &&
-         std::max(shape.in_channels, shape.out_channels) * volume(shape.filter) < kLimit &&
+  const int64_t pixels = shape.batch * std::max(volume(shape.input), volume(shape.output));
+  const int64_t elements =
+      std::max({shape.batch * shape.in_channels * volume(shape.input),
+                shape.batch * shape.out_channels * volume(shape.output),
+                shape.in_channels / shape.groups * shape.out_channels * volume(shape.filter)});
+  return pixels < int64_t{1} << 30 && elements < int64_t{1} << 31 &&
          std::ranges::max(shape.stride) <= 1024 && std::ranges::max(shape.dilation) <= 32768;
 }
 

@@ -17,15 +17,25 @@ struct Box {
 };
 
 MYOPS_HOST_DEVICE bool contains(Box size, Box at) {
-  const auto below = [](int i, int count) { return static_cast<unsigned>(i) < static_cast<unsigned>(count); };
+  const auto below = [](int i, int count) {
+    return static_cast<unsigned>(i) < static_cast<unsigned>(count);
+  };
   return below(at.n, size.n) & below(at.d, size.d) & below(at.h, size.h) & below(at.w, size.w);
 }
 
-MYOPS_HOST_DEVICE int position_in(Box size, Box at) { return (at.d * size.h + at.h) * size.w + at.w; }
+MYOPS_HOST_DEVICE int position_in(Box size, Box at) {
+  return (at.d * size.h + at.h) * size.w + at.w;
+}
 
-MYOPS_HOST_DEVICE Box operator+(Box a, Box b) { return {a.n + b.n, a.d + b.d, a.h + b.h, a.w + b.w}; }
-MYOPS_HOST_DEVICE Box operator-(Box a, Box b) { return {a.n - b.n, a.d - b.d, a.h - b.h, a.w - b.w}; }
-MYOPS_HOST_DEVICE Box operator*(Box a, Box b) { return {a.n * b.n, a.d * b.d, a.h * b.h, a.w * b.w}; }
+MYOPS_HOST_DEVICE Box operator+(Box a, Box b) {
+  return {a.n + b.n, a.d + b.d, a.h + b.h, a.w + b.w};
+}
+MYOPS_HOST_DEVICE Box operator-(Box a, Box b) {
+  return {a.n - b.n, a.d - b.d, a.h - b.h, a.w - b.w};
+}
+MYOPS_HOST_DEVICE Box operator*(Box a, Box b) {
+  return {a.n * b.n, a.d * b.d, a.h * b.h, a.w * b.w};
+}
 
 // The position after `at`, width fastest. After the last one, the depth is past the end.
 MYOPS_HOST_DEVICE Box next_in(Box size, Box at) {
@@ -52,6 +62,44 @@ struct BoxIndexer {
   Divider by_h;
   Divider by_w;
 };
+
+// A box whose positions pack into one word, with a guard bit above each coordinate. Two
+// subtractions then compare all four coordinates with both of their bounds.
+struct PackedBox {
+  PackedBox() = default;
+  explicit PackedBox(Box size);
+
+  MYOPS_HOST_DEVICE unsigned pack(Box at) const {
+    return at.n << shifts.n | at.d << shifts.d | at.h << shifts.h | at.w;
+  }
+
+  MYOPS_HOST_DEVICE unsigned pack_clamped(Box at) const {
+    const auto clamp = [](int i, int most) { return i < 0 ? 0 : (i > most ? most : i); };
+    const Box& size = pixels.size;
+    return pack(
+        {clamp(at.n, size.n), clamp(at.d, size.d), clamp(at.h, size.h), clamp(at.w, size.w)});
+  }
+
+  // Whether lower <= position < upper. Only the position has its guard bits set.
+  MYOPS_HOST_DEVICE static bool between(unsigned position, unsigned lower, unsigned upper,
+                                        unsigned guards) {
+    return ((position - lower) & ~(position - upper) & guards) == guards;
+  }
+
+  BoxIndexer<SmallDivider> pixels;
+  Box shifts = {};
+  unsigned guards = 0;
+};
+
+// How our convolution kernels reach their output.
+enum class OutputAccess : uint8_t {
+  kPixelChunks,  // eight channels of a pixel are an aligned chunk
+  kPlaneChunks,  // eight consecutive pixels of a tile are
+  kSingly,
+};
+
+// Shared memory that each warp takes to transpose its outputs.
+inline constexpr int kWarpScratchBytes = 2048;
 
 // A convolution's window in 32 bits. Along the batch it is a filter of one tap.
 struct BoxWindow {

@@ -15,7 +15,8 @@ bool ConvShape::padded_evenly() const {
 }
 
 int64_t ConvShape::padding_after(int dim) const {
-  const int64_t last = (output[dim] - 1) * stride[dim] + (filter[dim] - 1) * dilation[dim] - padding[dim];
+  const int64_t last =
+      (output[dim] - 1) * stride[dim] + (filter[dim] - 1) * dilation[dim] - padding[dim];
   return std::max<int64_t>(0, last + 1 - input[dim]);
 }
 
@@ -32,15 +33,17 @@ std::optional<ConvShape> ConvShape::adjoint() const {
   ConvShape result = *this;
   std::swap(result.in_channels, result.out_channels);
   std::swap(result.input, result.output);
-  for (int dim = 0; dim < 3; ++dim) result.padding[dim] = (filter[dim] - 1) * dilation[dim] - padding[dim];
+  for (int dim = 0; dim < 3; ++dim)
+    result.padding[dim] = (filter[dim] - 1) * dilation[dim] - padding[dim];
   return result;
 }
 
 std::ostream& operator<<(std::ostream& out, const ConvProblem& problem) {
   constexpr const char* kPasses[] = {"forward", "input_gradient", "weight_gradient"};
   const ConvShape& shape = problem.shape;
-  out << kPasses[static_cast<int>(problem.pass)] << ' ' << name_of(problem.type) << " batch=" << shape.batch
-      << " channels=" << shape.in_channels << "->" << shape.out_channels << " groups=" << shape.groups;
+  out << kPasses[static_cast<int>(problem.pass)] << ' ' << name_of(problem.type)
+      << " batch=" << shape.batch << " channels=" << shape.in_channels << "->" << shape.out_channels
+      << " groups=" << shape.groups;
   const auto print = [&](const char* name, const Spatial& sizes) {
     out << ' ' << name << '=' << sizes[0] << 'x' << sizes[1] << 'x' << sizes[2];
   };
@@ -51,9 +54,10 @@ std::ostream& operator<<(std::ostream& out, const ConvProblem& problem) {
   print("padding", shape.padding);
   print("dilation", shape.dilation);
   return out << " channels_last=" << problem.x_channels_last << problem.weight_channels_last
-             << problem.y_channels_last << " alignment=" << problem.alignment << " bias=" << problem.has_bias
-             << " residual=" << problem.has_residual << " activation=" << name_of(problem.activation)
-             << " tf32=" << problem.allow_tf32 << " deterministic=" << problem.deterministic;
+             << problem.y_channels_last << " alignment=" << problem.alignment
+             << " bias=" << problem.has_bias << " residual=" << problem.has_residual
+             << " activation=" << name_of(problem.activation) << " tf32=" << problem.allow_tf32
+             << " deterministic=" << problem.deterministic;
 }
 
 }  // namespace myops::plan

@@ -9,7 +9,6 @@ namespace myops::plan {
 namespace {
 
 constexpr int kLineBytes = 128;
-constexpr int kMaxTeams = 4;
 constexpr int kMaxTilePixels = 512;
 
 std::optional<DirectTiling> arrange_channels(const ConvShape& shape, DirectLayouts layouts) {
@@ -40,7 +39,8 @@ std::optional<DirectTiling> arrange_channels(const ConvShape& shape, DirectLayou
   const BoxWindow& window = tiling.window;
   tiling.pairs = shape.in_channels <= 4 && shape.groups == 1 && window.stride.w % 2 == 0 &&
                  window.dilation.w == 1;
-  tiling.whole_chunks = layouts.input_in_chunks && tiling.bundle_inputs % kOctet == 0;
+  tiling.whole_chunks =
+      layouts.input_in_chunks && (tiling.bundle_inputs | tiling.in_channels) % kOctet == 0;
   tiling.pixel_octets = ceil_div(tiling.bundle_inputs, kOctet);
   tiling.row_octets =
       tiling.pairs ? ceil_div(window.filter.w, 2) : window.filter.w * tiling.pixel_octets;
@@ -49,7 +49,9 @@ std::optional<DirectTiling> arrange_channels(const ConvShape& shape, DirectLayou
   return tiling;
 }
 
-int bundles(const DirectTiling& tiling) { return ceil_div(tiling.in_channels, tiling.bundle_inputs); }
+int bundles(const DirectTiling& tiling) {
+  return ceil_div(tiling.in_channels, tiling.bundle_inputs);
+}
 
 struct HaloSize {
   Box extent;
@@ -63,7 +65,8 @@ std::optional<HaloSize> halo_size(const DirectTiling& tiling, Box tile, int64_t 
   const BoxWindow& window = tiling.window;
   const auto reach = [&](int Box::* axis) {
     const int taps = axis == &Box::w && tiling.pairs ? 2 * tiling.row_octets : window.filter.*axis;
-    return int64_t{tile.*axis - 1} * window.stride.*axis + int64_t{taps - 1} * window.dilation.*axis + 1;
+    return int64_t{tile.*axis - 1} * window.stride.*axis +
+           int64_t{taps - 1} * window.dilation.*axis + 1;
   };
   const int64_t depth = reach(&Box::d);
   const int64_t height = reach(&Box::h);
@@ -84,8 +87,9 @@ std::optional<HaloSize> halo_size(const DirectTiling& tiling, Box tile, int64_t 
   }
   const int64_t bytes = round_up(tile.n * depth * height * row, kLineBytes);
   if (bytes > limit) return std::nullopt;
-  return HaloSize{box(tile.n, {depth, height, width}), box(depth * height * row, {height * row, row, pixel}),
-                  phases, static_cast<int>(phase), bytes};
+  return HaloSize{box(tile.n, {depth, height, width}),
+                  box(depth * height * row, {height * row, row, pixel}), phases,
+                  static_cast<int>(phase), bytes};
 }
 
 // Extents that cut `size` evenly, and round ones.
@@ -105,16 +109,29 @@ Box tile_counts(const DirectTiling& tiling, Box tile) {
           ceil_div(output.w, tile.w)};
 }
 
+OutputAccess output_access(const DirectTiling& tiling, DirectLayouts layouts, Box tile) {
+  const Box& output = tiling.window.output;
+  if (layouts.output_channels_last) {
+    return (tiling.out_channels | tiling.bundle_outputs) % kOctet == 0 ? OutputAccess::kPixelChunks
+                                                                       : OutputAccess::kSingly;
+  }
+  const bool whole_rows = tile.w == output.w;
+  const int runs = whole_rows ? tile.h * tile.w | output.h * output.w : tile.w | output.w;
+  return runs % kOctet == 0 ? OutputAccess::kPlaneChunks : OutputAccess::kSingly;
+}
+
 // Roughly the cycles that a multiprocessor spends on moving one tile in and out.
 double transfer_cycles(const DirectTiling& tiling, DirectLayouts layouts, Box tile, Box halo,
                        int outputs) {
-  const double rows = halo.n * halo.d * halo.h;
-  // A short row of a plane wastes most of the sectors at its ends.
-  const double pixels = rows * (halo.w + (layouts.input_channels_last ? 1 : 12));
-  const double loads = pixels * tiling.pixel_octets * (tiling.whole_chunks ? 0.5 : 1.0);
+  // Short rows waste the sectors at their ends, the more so in planes.
+  const double pixels =
+      halo.n * halo.d * halo.h * (halo.w + (layouts.input_channels_last ? 1.0 : 12.0));
+  const double loads =
+      pixels * tiling.pixel_octets * (tiling.whole_chunks || tiling.pairs ? 0.4 : 0.8);
   const int run = tile.w == tiling.window.output.w ? tile.w * tile.h : tile.w;
-  const double waste = layouts.output_channels_last ? 0 : (run % 8 == 0 ? 16.0 : 64.0) / run + (run % 8 == 0 ? 0 : 0.5);
-  return loads + tile.count() * outputs * (1 + waste) / 12;
+  const double ends = (layouts.output_channels_last ? 1.0 : 24.0) / run;
+  const double singly = output_access(tiling, layouts, tile) == OutputAccess::kSingly ? 1.5 : 0;
+  return loads + tile.count() * outputs * (1 + ends + singly) / 16;
 }
 
 // Settles the tile for which `cycles(tile, halo)` is least. False if no halo fits in `limit` bytes.
@@ -129,9 +146,13 @@ bool choose_tile(DirectTiling& tiling, int64_t limit, Cycles cycles) {
     const double cost = halo ? cycles(tile, *halo) : least;
     if (!halo || cost >= least) return;
     least = cost;
-    tiling.tile = BoxIndexer<SmallDivider>(tile);
-    tiling.halo = {BoxIndexer<SmallDivider>(halo->extent), halo->pitch, halo->phases, halo->phase_pitch,
-                   SmallDivider(halo->phases), static_cast<int>(halo->bytes)};
+    tiling.tile = PackedBox(tile);
+    tiling.halo = {PackedBox(halo->extent),
+                   halo->pitch,
+                   halo->phases,
+                   halo->phase_pitch,
+                   SmallDivider(halo->phases),
+                   static_cast<int>(halo->bytes)};
   };
   for (const int w : extents_for(output.w)) {
     for (const int h : heights) {
@@ -143,7 +164,7 @@ bool choose_tile(DirectTiling& tiling, int64_t limit, Cycles cycles) {
     }
   }
   if (tiling.halo.bytes == 0) return false;
-  tiling.tiles = BoxIndexer<Divider<int>>(tile_counts(tiling, tiling.tile.size));
+  tiling.tiles = BoxIndexer<Divider<int>>(tile_counts(tiling, tiling.tile.pixels.size));
   return true;
 }
 
@@ -163,35 +184,58 @@ std::optional<DirectConvPlan> plan_direct_conv(const ConvShape& shape, DirectLay
   // Filters take up to a third of shared memory, or what one product needs, and halos the rest.
   const int64_t width_bytes = int64_t{tiling.width} * (tiling.octets * kChunkBytes + 4);
   const int all_widths = ceil_div(tiling.bundle_outputs, tiling.width);
-  const int slices = static_cast<int>(
-      ceil_div<int64_t>(all_widths, std::max<int64_t>(1, device.shared_bytes_per_block / 3 / width_bytes)));
+  const int slices = static_cast<int>(ceil_div<int64_t>(
+      all_widths, std::max<int64_t>(1, device.shared_bytes_per_block / 3 / width_bytes)));
   const int widths = ceil_div(all_widths, slices);
-  const int64_t fixed_bytes = round_up(widths * width_bytes + 4L * (tiling.octets + kOctetsPerStep), kLineBytes);
+  const int64_t fixed_bytes =
+      round_up(widths * width_bytes + 4L * (tiling.octets + 2 * kOctetsPerStep), kLineBytes);
   const int64_t room = device.shared_bytes_per_block - fixed_bytes;
   const int64_t columns = int64_t{slices} * bundles(tiling);
   const int64_t blocks = std::max<int64_t>(1, device.multiprocessors / columns);
 
-  const auto teams_for = [&](int64_t halo_bytes) { return std::min<int64_t>(kMaxTeams, room / halo_bytes); };
+  struct Layout {
+    int64_t teams;
+    int64_t depth;
+    int64_t bytes;
+  };
+  const auto lay_out = [&](Box tile, Box halo, int64_t halo_bytes) {
+    const bool transposes = output_access(tiling, layouts, tile) != OutputAccess::kPixelChunks;
+    const int64_t scratch = transposes ? 4 * kWarpScratchBytes : 0;
+    const int64_t tables =
+        table_bytes(halo.count()) + table_bytes(round_up(tile.count(), kPassPixels));
+    const int64_t teams =
+        std::min<int64_t>(max_teams(tiling.width), (room - tables) / (halo_bytes + scratch));
+    const int64_t depth =
+        tiling.whole_chunks && tables + teams * (2 * halo_bytes + scratch) <= room ? 2 : 1;
+    return Layout{teams, depth, fixed_bytes + tables + teams * (depth * halo_bytes + scratch)};
+  };
   const bool fits = choose_tile(tiling, room / 2, [&](Box tile, const HaloSize& halo) {
+    const Layout layout = lay_out(tile, halo.extent, halo.bytes);
+    if (layout.teams < 2) return std::numeric_limits<double>::infinity();
     const double busy = widths * product_cycles(tiling, round_up(tile.count(), kPassPixels)) +
-                        transfer_cycles(tiling, layouts, tile, halo.extent, widths * tiling.width);
+                        transfer_cycles(tiling, layouts, tile, halo.extent, widths * tiling.width) +
+                        100;
     // Teams hide each other's waits; one alone cannot keep the multiprocessor busy.
-    const double alone = 2.5 * busy + 2500;
+    const double alone = 2.5 * busy + (layout.depth == 2 ? 500 : 2500);
     const int64_t tiles = ceil_div<int64_t>(tile_counts(tiling, tile).count(), blocks);
     return std::max(static_cast<double>(tiles) * busy,
-                    static_cast<double>(ceil_div(tiles, teams_for(halo.bytes))) * alone);
+                    static_cast<double>(ceil_div(tiles, layout.teams)) * alone);
   });
   if (!fits) return std::nullopt;
 
   const int64_t tiles = tiling.tiles.size.count();
-  const int64_t teams = teams_for(tiling.halo.bytes);
-  const Block block{{kWarpgroupSize, teams}, fixed_bytes + teams * tiling.halo.bytes};
+  const Box& tile = tiling.tile.pixels.size;
+  const Layout layout = lay_out(tile, tiling.halo.box.pixels.size, tiling.halo.bytes);
+  const Block block{{kWarpgroupSize, layout.teams}, layout.bytes};
   return DirectConvPlan{
       .tiling = tiling,
       .widths = widths,
       .slices = slices,
-      .teams = static_cast<int>(teams),
-      .has_zero_taps = tiling.bundle_inputs > tiling.group_inputs || tiling.octets > tiling.real_octets ||
+      .teams = static_cast<int>(layout.teams),
+      .depth = static_cast<int>(layout.depth),
+      .access = output_access(tiling, layouts, tile),
+      .has_zero_taps = tiling.bundle_inputs > tiling.group_inputs ||
+                       tiling.octets > tiling.real_octets ||
                        (tiling.pairs && tiling.window.filter.w % 2 != 0),
       .filter_bytes = static_cast<int>(fixed_bytes),
       .launch = launch_config(device, {columns, std::min(blocks, tiles)}, {1}, block),
@@ -214,29 +258,35 @@ std::optional<DirectWeightGradientPlan> plan_direct_weight_gradient(const ConvSh
   const int slices = ceil_div(tiling.bundle_outputs, tiling.width);
   const int64_t columns = int64_t{slices} * bundles(tiling);
 
-  // A block holds two tiles, each with its halo, its gradient and where its pixels lie.
+  // A block holds two tiles, each with its halo and its gradient.
   const int64_t per_multiprocessor = kMaxGradientWarpgroups / warpgroups;
-  const int64_t room = device.shared_bytes_per_block / per_multiprocessor / 2 - 1024;
-  const int64_t blocks = std::max<int64_t>(1, device.multiprocessors * per_multiprocessor / columns);
-  const auto stage_bytes = [&](Box tile, int64_t halo_bytes) {
-    return halo_bytes + round_up(round_up(tile.count(), 16) * (2L * tiling.width + 4), kLineBytes);
+  const int64_t room = device.shared_bytes_per_block / per_multiprocessor - 1024;
+  const int64_t blocks =
+      std::max<int64_t>(1, device.multiprocessors * per_multiprocessor / columns);
+  const auto shared_bytes = [&](Box tile, Box halo, int64_t halo_bytes) {
+    const int pixels = round_up(tile.count(), kGradientStepPixels);
+    return kLineBytes + table_bytes(halo.count()) + 2L * table_bytes(pixels) +
+           2 * (halo_bytes + 2L * tiling.width * pixels);
   };
-  const bool fits = choose_tile(tiling, room, [&](Box tile, const HaloSize& halo) {
-    if (stage_bytes(tile, halo.bytes) > room) return std::numeric_limits<double>::infinity();
-    const double busy = product_cycles(tiling, round_up(tile.count(), 16)) +
+  const bool fits = choose_tile(tiling, room / 2, [&](Box tile, const HaloSize& halo) {
+    if (shared_bytes(tile, halo.extent, halo.bytes) > room)
+      return std::numeric_limits<double>::infinity();
+    const double busy = product_cycles(tiling, round_up(tile.count(), kGradientStepPixels)) +
                         transfer_cycles(tiling, layouts, tile, halo.extent, tiling.width) + 300;
     return static_cast<double>(ceil_div<int64_t>(tile_counts(tiling, tile).count(), blocks)) * busy;
   });
   if (!fits) return std::nullopt;
 
   const int64_t shares = std::min<int64_t>(blocks, tiling.tiles.size.count());
-  const Block block{{kWarpgroupSize, warpgroups}, 2 * stage_bytes(tiling.tile.size, tiling.halo.bytes) + kLineBytes};
+  const Block block{
+      {kWarpgroupSize, warpgroups},
+      shared_bytes(tiling.tile.pixels.size, tiling.halo.box.pixels.size, tiling.halo.bytes)};
   return DirectWeightGradientPlan{tiling, slices, static_cast<int>(shares),
                                   launch_config(device, {columns, shares}, {1}, block)};
 }
 
 std::ostream& operator<<(std::ostream& out, const DirectTiling& tiling) {
-  const Box& tile = tiling.tile.size;
+  const Box& tile = tiling.tile.pixels.size;
   return out << "tile=" << tile.n << 'x' << tile.d << 'x' << tile.h << 'x' << tile.w
              << " bundle=" << tiling.bundle_inputs << "->" << tiling.bundle_outputs
              << " width=" << tiling.width << " octets=" << tiling.octets

@@ -20,6 +20,14 @@ inline constexpr int kOctet = 8;
 // A warpgroup multiplies two tiles of 64 pixels by four octets at a time.
 inline constexpr int kPassPixels = 128;
 inline constexpr int kOctetsPerStep = 4;
+inline constexpr int kTableBytesPerPixel = 10;
+
+MYOPS_HOST_DEVICE int table_bytes(int pixels) {
+  return round_up(pixels * kTableBytesPerPixel, 128);
+}
+
+// Wider products leave registers for fewer warpgroups.
+MYOPS_HOST_DEVICE constexpr int max_teams(int width) { return width == 32 ? 4 : 3; }
 
 // How the input under one tile of outputs lies in shared memory. Columns are sorted by their
 // remainder modulo `phases`, and pitches are padded, so that the pixels which one tap gives
@@ -31,7 +39,7 @@ struct Halo {
            (at.w - column * phases) * phase_pitch;
   }
 
-  BoxIndexer<SmallDivider> pixels;
+  PackedBox box;
   Box pitch;
   int phases;
   int phase_pitch;
@@ -48,15 +56,15 @@ struct DirectTiling {
   int group_outputs = 0;
   int bundle_inputs = 0;
   int bundle_outputs = 0;
-  int width = 0;         // output channels in one matrix product: 32 or 64
-  bool pairs = false;        // whether an octet is two pixels
-  bool whole_chunks = false; // whether the input's octets are aligned chunks in global memory
+  int width = 0;              // output channels in one matrix product: 32 or 64
+  bool pairs = false;         // whether an octet is two pixels
+  bool whole_chunks = false;  // whether the input's octets are aligned chunks in global memory
   int pixel_octets = 0;
-  int row_octets = 0;    // in one row of the filter
+  int row_octets = 0;  // in one row of the filter
   int real_octets = 0;
-  int octets = 0;        // with the padding that fills the last step
+  int octets = 0;  // with the padding that fills the last step
 
-  BoxIndexer<SmallDivider> tile = {};  // of output pixels
+  PackedBox tile = {};  // of output pixels
   BoxIndexer<Divider<int>> tiles = {};
   Halo halo = {};
   Divider<int> by_group_outputs = {};
@@ -66,9 +74,11 @@ struct DirectConvPlan {
   DirectTiling tiling;
   int widths;  // matrix products across the output channels whose filters a block holds
   int slices;  // blocks that share the output channels of a bundle
-  int teams;   // warpgroups, each with its own halo and its own tiles
+  int teams;   // warpgroups, each with its own tiles
+  int depth;   // halos of each team: with two, it fills one while it works on the other
+  OutputAccess access;
   bool has_zero_taps;  // whether inputs outside an output's window meet zero weights
-  int filter_bytes;
+  int filter_bytes;    // with the biases and the offsets of the octets
   LaunchConfig launch;
 };
 
@@ -97,6 +107,7 @@ std::optional<DirectWeightGradientPlan> plan_direct_weight_gradient(const ConvSh
 // The weight-gradient kernel's warpgroups each own this many octets of the filter.
 MYOPS_HOST_DEVICE constexpr int octets_per_warpgroup(int width) { return width == 32 ? 32 : 16; }
 inline constexpr int kMaxGradientWarpgroups = 4;
+inline constexpr int kGradientStepPixels = 32;
 
 std::ostream& operator<<(std::ostream& out, const DirectTiling& tiling);
 

@@ -4,7 +4,8 @@
 
 namespace myops::plan {
 
-std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device, bool own_kernels) {
+std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device,
+                                     bool own_kernels) {
   const ConvShape& shape = problem.shape;
   const bool backward = problem.pass == ConvPass::kInputGradient;
   const bool source_packed = backward ? problem.y_channels_last : problem.x_channels_last;
@@ -19,16 +20,22 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
     const DirectLayouts given{source_packed && aligned, source_packed, result_packed};
     if (problem.pass == ConvPass::kWeightGradient) {
       offer(ConvRoute::kDirect, plan_direct_weight_gradient(shape, given, device));
-      if (!all_packed) offer(ConvRoute::kDirectPacked, plan_direct_weight_gradient(shape, {true, true, true}, device));
+      if (!all_packed)
+        offer(ConvRoute::kDirectPacked,
+              plan_direct_weight_gradient(shape, {true, true, true}, device));
     } else if (const auto forward = backward ? shape.adjoint() : shape) {
       offer(ConvRoute::kDirect, plan_direct_conv(*forward, given, device));
-      if (!source_packed) offer(ConvRoute::kDirectPacked, plan_direct_conv(*forward, {true, true, result_packed}, device));
-      offer(ConvRoute::kGemm, plan_gemm_conv(*forward, device));
+      if (!source_packed)
+        offer(ConvRoute::kDirectPacked,
+              plan_direct_conv(*forward, {true, true, result_packed}, device));
+      offer(ConvRoute::kGemm, plan_gemm_conv(*forward, result_packed, device));
     }
   }
-  const bool plain = volume(shape.filter) == 1 && shape.input == shape.output && shape.in_channels % 8 == 0;
+  const bool plain =
+      volume(shape.filter) == 1 && shape.input == shape.output && shape.in_channels % 8 == 0;
   if (shape.groups == 1 && shape.has_patches() && !plain) options.push_back({ConvRoute::kPatches});
-  if (problem.pass == ConvPass::kForward && problem.has_bias && problem.type != DType::kFloat64) options.push_back({ConvRoute::kCudnnFused});
+  if (problem.pass == ConvPass::kForward && problem.has_bias && problem.type != DType::kFloat64)
+    options.push_back({ConvRoute::kCudnnFused});
   options.push_back({ConvRoute::kCudnn});
   if (!all_packed) options.push_back({ConvRoute::kCudnnPacked});
   return options;

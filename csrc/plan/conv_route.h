@@ -26,7 +26,9 @@ enum class ConvRoute : uint8_t {
 inline constexpr std::array<std::string_view, 7> kConvRouteNames = {
     "direct", "direct_packed", "gemm", "patches", "cudnn", "cudnn_packed", "cudnn_fused"};
 
-constexpr std::string_view name_of(ConvRoute route) { return kConvRouteNames[static_cast<size_t>(route)]; }
+constexpr std::string_view name_of(ConvRoute route) {
+  return kConvRouteNames[static_cast<size_t>(route)];
+}
 
 constexpr bool uses_cudnn(ConvRoute route) { return route >= ConvRoute::kCudnn; }
 
@@ -40,6 +42,7 @@ struct ConvOption {
 
 // Every route that may take the problem, the most promising first. cuDNN can still decline one.
 // `own_kernels` says whether the build has them for the device.
-std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device, bool own_kernels);
+std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device,
+                                     bool own_kernels);
 
 }  // namespace myops::plan

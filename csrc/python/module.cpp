@@ -56,7 +56,8 @@ void define_conv_cache(py::module_ module) {
   module.def("plans", [] {
     py::list plans;
     for (const cache::Plan& plan : cache::plans()) {
-      plans.append(py::make_tuple(plan.problem, plan.route, plan.workspace_bytes, plan.tuned, plan.timings));
+      plans.append(
+          py::make_tuple(plan.problem, plan.route, plan.workspace_bytes, plan.tuned, plan.timings));
     }
     return plans;
   });

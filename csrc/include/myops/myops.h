@@ -45,7 +45,11 @@ at::Tensor conv_raw(const at::Tensor& x, const at::Tensor& weight,
                     at::IntArrayRef dilation, int64_t groups, std::string_view activation,
                     double slope, const std::optional<at::Tensor>& residual);
 
-at::Tensor conv_transpose(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias = {}, at::IntArrayRef stride = 1, at::IntArrayRef padding = 0, at::IntArrayRef output_padding = 0, int64_t groups = 1, at::IntArrayRef dilation = 1, std::string_view activation = "none");
+at::Tensor conv_transpose(const at::Tensor& x, const at::Tensor& weight,
+                          const std::optional<at::Tensor>& bias = {}, at::IntArrayRef stride = 1,
+                          at::IntArrayRef padding = 0, at::IntArrayRef output_padding = 0,
+                          int64_t groups = 1, at::IntArrayRef dilation = 1,
+                          std::string_view activation = "none");
 
 }  // namespace myops
 

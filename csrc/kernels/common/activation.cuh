@@ -1,26 +1,44 @@
 // The activations and their derivatives. Each passes NaN on exactly where torch's does.
 #pragma once
 
+#include <type_traits>
+
 #include "plan/activation.h"
 
 namespace myops::kernels {
 
-// Results that will be rounded to 16 bits can use the hardware's approximations, good to about 1e-6.
+// Results that will be rounded to 16 bits can use the hardware's approximations, good to about
+// 1e-6.
 enum class Precision { kFull, kForHalves };
 
 template <class T>
-inline constexpr Precision kPrecisionFor = sizeof(T) == 2 ? Precision::kForHalves : Precision::kFull;
+inline constexpr Precision kPrecisionFor =
+    sizeof(T) == 2 ? Precision::kForHalves : Precision::kFull;
 
 template <Precision kPrecision, class Value>
 struct Curves {
-  __device__ __forceinline__ static Value positive_part(Value x) { return x < 0 ? Value{0} : x; }
-  __device__ __forceinline__ static Value up_to_6(Value x) { return x > 6 ? Value{6} : positive_part(x); }
+  __device__ __forceinline__ static Value positive_part(Value x) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (std::is_same_v<Value, float>) {
+      asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+      return x;
+    }
+#endif
+    return x < 0 ? Value{0} : x;
+  }
+
+  __device__ __forceinline__ static Value up_to_6(Value x) {
+    return x > 6 ? Value{6} : positive_part(x);
+  }
+
+  __device__ __forceinline__ static float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
 
   __device__ __forceinline__ static Value exponential(Value x) {
     if constexpr (kPrecision == Precision::kFull) return exp(x);
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(static_cast<float>(x) * static_cast<float>(M_LOG2E)));
-    return power;
+    return power_of_two(static_cast<float>(x) * static_cast<float>(M_LOG2E));
   }
 
   __device__ __forceinline__ static Value quotient(Value a, Value b) {
@@ -30,15 +48,20 @@ struct Curves {
     return a * inverse;
   }
 
-  __device__ __forceinline__ static Value sigmoid(Value x) { return quotient(1, 1 + exponential(-x)); }
+  __device__ __forceinline__ static Value sigmoid(Value x) {
+    return quotient(1, 1 + exponential(-x));
+  }
 
-  // The standard normal distribution. The short form is Abramowitz and Stegun's 26.2.17.
+  // The standard normal distribution. The short form is a sigmoid of an odd polynomial, fitted so
+  // that gelu is within 4e-6 everywhere.
   __device__ __forceinline__ static Value below(Value x) {
-    if constexpr (kPrecision == Precision::kFull) return (1 + erf(x * static_cast<Value>(M_SQRT1_2))) / 2;
-    const Value t = quotient(1, 1 + 0.2316419F * abs(x));
-    const Value series = t * (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    const Value tail = density(x) * series;
-    return x < 0 ? tail : 1 - tail;
+    if constexpr (kPrecision == Precision::kFull)
+      return (1 + erf(x * static_cast<Value>(M_SQRT1_2))) / 2;
+    const float s = static_cast<float>(x * x);
+    const float slope =
+        -2.30211536F +
+        s * (-0.105138874F + s * (3.28206648e-4F + s * (9.24744444e-5F + s * -3.40548354e-6F)));
+    return quotient(1, 1 + power_of_two(static_cast<float>(x) * slope));
   }
 
   __device__ __forceinline__ static Value density(Value x) {
@@ -47,7 +70,8 @@ struct Curves {
 };
 
 template <Precision kPrecision, class Value, int kCount>
-__device__ __forceinline__ void activate_all(plan::Activation activation, Value (&values)[kCount], Value slope) {
+__device__ __forceinline__ void activate_all(plan::Activation activation, Value (&values)[kCount],
+                                             Value slope) {
   using C = Curves<kPrecision, Value>;
   const auto each = [&](auto function) {
 #pragma unroll
@@ -75,7 +99,8 @@ __device__ __forceinline__ void activate_all(plan::Activation activation, Value 
 
 // Multiplies gradients by the derivative. `saved` holds what plan::differentiates_from_output says.
 template <Precision kPrecision, class Value, int kCount>
-__device__ __forceinline__ void differentiate_all(plan::Activation activation, Value (&gradients)[kCount],
+__device__ __forceinline__ void differentiate_all(plan::Activation activation,
+                                                  Value (&gradients)[kCount],
                                                   const Value (&saved)[kCount], Value slope) {
   using C = Curves<kPrecision, Value>;
   const auto each = [&](auto function) {
@@ -100,7 +125,8 @@ __device__ __forceinline__ void differentiate_all(plan::Activation activation, V
       return each([](Value g, Value x) { return g * (C::below(x) + x * C::density(x)); });
     case plan::Activation::kHardswish:
       return each([](Value g, Value x) {
-        return x <= -3 ? Value{0} : (x < 3 ? g * (x * static_cast<Value>(1.0 / 3) + Value{0.5}) : g);
+        return x <= -3 ? Value{0}
+                       : (x < 3 ? g * (x * static_cast<Value>(1.0 / 3) + Value{0.5}) : g);
       });
     case plan::Activation::kSigmoid:
       return each([](Value g, Value y) { return g * (1 - y) * y; });

@@ -36,7 +36,8 @@ void launch(const char* strategy, const Plan& plan, const plan::LaunchConfig& co
             const Stream& stream, void (*kernel)(Parameters...), const Arguments&... arguments) {
   if (plan::DryRun::takes(strategy, plan, config)) return;
   constexpr int kSharedBytesByDefault = 48 * 1024;
-  if (config.block.shared_bytes > kSharedBytesByDefault) allow_all_shared_memory(reinterpret_cast<const void*>(kernel), stream.device);
+  if (config.block.shared_bytes > kSharedBytesByDefault)
+    allow_all_shared_memory(reinterpret_cast<const void*>(kernel), stream.device);
   cudaLaunchAttribute early_start{};
   early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early_start.val.programmaticStreamSerializationAllowed = 1;

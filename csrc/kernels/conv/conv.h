@@ -9,11 +9,12 @@
 namespace myops::kernels {
 
 // A dense tensor of samples (or filters), channels and positions, in either order of the last two.
+// It has fewer than 2^31 elements.
 struct ConvTensor {
   void* data;
-  int64_t sample_stride;
-  int64_t channel_stride;
-  int64_t position_stride;
+  int sample_stride;
+  int channel_stride;
+  int position_stride;
 };
 
 struct ConvOperands {
@@ -23,7 +24,7 @@ struct ConvOperands {
   ConvTensor y;
   bool flipped = false;  // whether the weight's taps are taken in reverse
   const void* bias = nullptr;
-  const void* residual = nullptr;  // laid out as y is
+  const void* residual = nullptr;  // laid out as y is; only if the plan accesses y in chunks
   plan::Activation activation = plan::Activation::kNone;
   float slope = 0;
 };
@@ -31,14 +32,16 @@ struct ConvOperands {
 // Whether this build has the kernels below for the device.
 bool has_tensor_core_conv(const plan::Device& device);
 
-// y = activation(x * weight + bias + residual)
-void conv_direct(const plan::DirectConvPlan& plan, const ConvOperands& operands, const Stream& stream);
+// y = activation(x * weight + bias + residual). y and the residual are aligned.
+void conv_direct(const plan::DirectConvPlan& plan, const ConvOperands& operands,
+                 const Stream& stream);
 
 // The same, with x and weight channels last and aligned.
 void conv_gemm(const plan::GemmConvPlan& plan, const ConvOperands& operands, const Stream& stream);
 
 // Writes `weight`, given x and, in y, the output's gradient.
 void conv_direct_weight_gradient(const plan::DirectWeightGradientPlan& plan,
-                                 const ConvOperands& operands, void* workspace, const Stream& stream);
+                                 const ConvOperands& operands, void* workspace,
+                                 const Stream& stream);
 
 }  // namespace myops::kernels

@@ -1,6 +1,7 @@
 // A block keeps its filters in shared memory for its whole life. Each of its warpgroups is a team
-// that takes tiles on its own: it fills its halo, then multiplies 128 pixels at a time, reading them
-// for each tap straight from the halo. Teams drift apart, and so hide each other's loads and stores.
+// that takes tiles on its own: it fills its halo, then multiplies 128 pixels at a time, reading
+// them for each tap straight from the halo. Teams drift apart, and so hide each other's loads and
+// stores.
 #include "kernels/common/launch.cuh"
 #include "kernels/conv/halo.cuh"
 #include "kernels/conv/output.cuh"
@@ -17,24 +18,28 @@ struct Direct {
   ConvTensor x;
   ConvTensor weight;  // with a negative position stride if flipped
   bool weight_chunks;
-  ConvOutput<T> output;
+  ConvTensor y;
+  ConvOutput<T, true> output;
 };
 
 #if MYOPS_HAS_WGMMA
-// Filters lie as [product][octet][output channel], each a chunk.
+// Filters lie as [product][octet][column], each a chunk.
 template <class T, int kWidth>
-__device__ __forceinline__ void load_filters(const Direct<T>& direct, const Bundle& bundle, uint4* filters) {
+__device__ __forceinline__ void load_filters(const Direct<T>& direct, const Bundle& bundle,
+                                             uint4* filters) {
   const DirectTiling& tiling = direct.plan.tiling;
   const T* const weight = static_cast<const T*>(direct.weight.data);
   const int outputs = direct.plan.widths * kWidth;
   const int thread = threadIdx.y * kWarpgroupSize + threadIdx.x;
   // Four lanes take neighbouring octets, so that they read whole sectors.
-  for (int number = thread / 32 * 4 + thread % 4; number < tiling.octets; number += blockDim.y * 16) {
+  for (int number = thread / 32 * 4 + thread % 4; number < tiling.octets;
+       number += blockDim.y * 16) {
     const Octet octet(tiling, number);
     for (int i = thread % 32 / 4; i < outputs; i += 8) {
       uint4* const to = filters + (i / kWidth * tiling.octets + number) * kWidth + i % kWidth;
       const auto index = [&](int k) {
-        return octet.weight_index(tiling, direct.weight, bundle, bundle.first_output + i, k);
+        return octet.weight_index(tiling, direct.weight, bundle,
+                                  bundle.first_output + permuted_channel(i), k);
       };
       if (direct.weight_chunks && index(0).exists) {
         stage_chunk(to, weight + index(0).value);
@@ -55,10 +60,12 @@ template <class T>
 __device__ __forceinline__ float exact_sum(const Direct<T>& direct, Box pixel, int channel) {
   const DirectTiling& tiling = direct.plan.tiling;
   const plan::BoxWindow& window = tiling.window;
-  const T* const x = static_cast<const T*>(direct.x.data) + pixel.n * direct.x.sample_stride +
-                     tiling.by_group_outputs.divide(channel) * tiling.group_inputs * direct.x.channel_stride;
-  const T* weight = static_cast<const T*>(direct.weight.data) + channel * direct.weight.sample_stride;
-  const int64_t offset = direct.output.offset(pixel.n, position_in(window.output, pixel));
+  const T* const x =
+      static_cast<const T*>(direct.x.data) + pixel.n * direct.x.sample_stride +
+      tiling.by_group_outputs.divide(channel) * tiling.group_inputs * direct.x.channel_stride;
+  const T* weight =
+      static_cast<const T*>(direct.weight.data) + channel * direct.weight.sample_stride;
+  const int offset = offset_in(direct.y, window.output, pixel);
   float sum = direct.output.bias(channel, channel + 1) + direct.output.residual(offset, channel);
 #pragma unroll 1
   for (Box tap{}; tap.d < window.filter.d; weight += direct.weight.position_stride) {
@@ -75,30 +82,75 @@ __device__ __forceinline__ float exact_sum(const Direct<T>& direct, Box pixel, i
   return sum;
 }
 
-// `pixel` numbers the first of the thread's two pixels within the tile.
-template <class T>
-__device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&piece)[kPieceSums], Box origin,
-                                               int pixel, int first, int end) {
+// `warp_pixel` numbers the first of the warp's pixels within the tile.
+template <class T, int kCount>
+__device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&sums)[2][kCount],
+                                               Box origin, int warp_pixel, int first, int end) {
   const DirectTiling& tiling = direct.plan.tiling;
   bool suspect = false;
 #pragma unroll
-  for (int i = 0; i < kPieceSums; i += 2) suspect |= piece[i] != piece[i] || piece[i + 1] != piece[i + 1];
-  if (!suspect) return;
+  for (int i = 0; i < kCount; ++i)
+    suspect |= !(sums[0][i] <= sums[1][i]) && !(sums[0][i] > sums[1][i]);
+  if (!__any_sync(~0U, suspect)) return;
 #pragma unroll 1
-  for (int i = 0; i < kPieceSums; ++i) {
-    const int number = pixel + i / 2 % 2 * 8;
-    const Box at = origin + tiling.tile(number);
-    const int channel = first + ConvOutput<T>::channel_in_piece(i / 4 * 2 + i % 2);
-    if (number >= tiling.tile.size.count() || !contains(tiling.window.output, at) || channel >= end) continue;
-    const float sum = exact_sum(direct, at, channel);
+  for (int i = 0; i < 2 * kCount; ++i) {
+    const int pixel = warp_pixel + i / kCount * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
+    const Box at = origin + tiling.tile.pixels(pixel);
+    const int channel = first + permuted_channel(i % kCount / 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
+    const bool exists = pixel < tiling.tile.pixels.size.count() &&
+                        contains(tiling.window.output, at) && channel < end;
+    const float sum = suspect && exists ? exact_sum(direct, at, channel) : 0.0F;
 #pragma unroll
-    for (int k = 0; k < kPieceSums; ++k) piece[k] = k == i ? sum : piece[k];
+    for (int k = 0; k < 2 * kCount; ++k) {
+      if (suspect && k == i) sums[k / kCount][k % kCount] = sum;
+    }
   }
+  __syncwarp();
+}
+
+// Adds the products of 128 pixels with one block of filters. `rows` are the halo addresses of the
+// lane's two pixels, and `steps` the offsets of its two octets of each step. While one step
+// multiplies, the next one's pixels are read.
+template <class T, int kCount>
+__device__ __forceinline__ void multiply(float (&sums)[2][kCount], const unsigned (&rows)[2],
+                                         const int2* steps, int count, SharedMatrix b) {
+  constexpr int kTwoOctetsBytes = 2 * (2 * kCount) * kChunkBytes;
+  int2 step = *steps;
+  const auto take_step = [&](RegisterMatrix(&a)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      a[i] = RegisterMatrix::load(rows[i % 2] + (i < 2 ? step.x : step.y));
+    step = *(steps += 2);
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) multiply_add<T>(sums[i % 2], a[i], b + i / 2 * kTwoOctetsBytes);
+    end_products();
+    b = b + 2 * kTwoOctetsBytes;
+  };
+  RegisterMatrix even[4];
+  RegisterMatrix odd[4];
+  pin(sums);
+  if (count % 2 != 0) {
+    take_step(odd);
+    wait_for_products<0>();
+  }
+  pin(sums);
+  int left = count / 2;
+  if (left == 0) return;
+#pragma unroll 1
+  do {
+    take_step(even);
+    wait_for_products<1>();
+    take_step(odd);
+    wait_for_products<1>();
+  } while (--left > 0);
+  wait_for_products<0>();
+  pin(sums);
 }
 #endif
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(4 * kWarpgroupSize, 1)
+__global__ void __launch_bounds__(plan::max_teams(kWidth) * kWarpgroupSize, 1)
     conv_direct_kernel(const __grid_constant__ Direct<T> direct) {
 #if MYOPS_HAS_WGMMA
   extern __shared__ __align__(128) char storage[];
@@ -106,90 +158,85 @@ __global__ void __launch_bounds__(4 * kWarpgroupSize, 1)
   const DirectTiling& tiling = plan.tiling;
   const int outputs = plan.widths * kWidth;
   const Bundle bundle(tiling, plan.slices, outputs);
+  const int team = __shfl_sync(~0U, threadIdx.y, 0);
+  const int thread = team * kWarpgroupSize + threadIdx.x;
+  const int threads = blockDim.y * kWarpgroupSize;
+  const int lane = threadIdx.x % 32;
+
   uint4* const filters = reinterpret_cast<uint4*>(storage);
   float* const biases = reinterpret_cast<float*>(filters + outputs * tiling.octets);
   // For each step, the halo offsets of octets 0 and 2, for half of the lanes, and then 1 and 3.
   int* const offsets = reinterpret_cast<int*>(biases + outputs);
-  const int team = __shfl_sync(~0U, threadIdx.y, 0);
-  char* const halo = storage + plan.filter_bytes + team * tiling.halo.bytes;
-  const int thread = team * kWarpgroupSize + threadIdx.x;
-  const int threads = blockDim.y * kWarpgroupSize;
-
+  char* const halos = storage + plan.filter_bytes + team * plan.depth * tiling.halo.bytes;
+  char* const tables = storage + plan.filter_bytes + plan.teams * plan.depth * tiling.halo.bytes;
+  const PixelTable pixels(tables, tiling.tile,
+                          plan::round_up(tiling.tile.pixels.size.count(), plan::kPassPixels));
+  char* const halo_table = tables + plan::table_bytes(pixels.count());
+  const HaloLoader loader(tiling, direct.x, bundle, halo_table);
+  char* const scratch = halo_table + plan::table_bytes(tiling.halo.box.pixels.size.count()) +
+                        thread / 32 * plan::kWarpScratchBytes;
+  pixels.build(direct.y, tiling.window.output,
+               [&](int, Box at) { return tiling.halo.offset(at * tiling.window.stride); });
   for (int i = thread; i < tiling.octets + kOctetsPerStep; i += threads) {
-    offsets[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = i < tiling.real_octets ? Octet(tiling, i).offset(tiling) : 0;
+    offsets[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] =
+        i < tiling.real_octets ? Octet(tiling, i).offset(tiling) : 0;
   }
+  __syncthreads();
   wait_for_stream();
   load_filters<T, kWidth>(direct, bundle, filters);
-  const int tiles = tiling.tiles.size.count();
-  int tile = team * gridDim.y + blockIdx.y;
-  if (tile < tiles) {
-    fill_halo<4>(tiling, direct.x, bundle, tiling.tiles(tile) * tiling.tile.size, halo, threadIdx.x, kWarpgroupSize);
-  }
   for (int i = thread; i < outputs; i += threads) {
-    biases[i] = direct.output.bias(bundle.first_output + i, bundle.end_output);
+    biases[i] = direct.output.bias(bundle.first_output + permuted_channel(i), bundle.end_output);
   }
-  wait_for_own_chunks();
-  publish_to_products();
-  __syncthreads();
 
-  const int lane = threadIdx.x % 32;
-  const int tile_pixels = tiling.tile.size.count();
-  while (tile < tiles) {
-    const Box origin = tiling.tiles(tile) * tiling.tile.size;
+  // Round r fills the halo of the team's r-th tile, and works on the one that `depth` allows.
+  const int tiles = tiling.tiles.size.count();
+  const int tile_step = plan.teams * gridDim.y;
+  const auto origin_of = [&](int tile) { return tiling.tiles(tile) * tiling.tile.pixels.size; };
 #pragma unroll 1
-    for (int pass = 0; pass < tile_pixels; pass += plan::kPassPixels) {
-      const int warp_pixel = pass + threadIdx.x / 32 * 16;
-      unsigned rows[2];
-      PixelPair pixels[2];
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        // Each of 16 lanes locates one pixel, and passes it to the lanes that will hold its sums.
-        const int number = warp_pixel + 64 * half + lane % 16;
-        const Box in_tile = tiling.tile(min(number, tile_pixels - 1));
-        const Box at = origin + in_tile;
-        rows[half] = shared_address(halo) + tiling.halo.offset(in_tile * tiling.window.stride);
-        const int64_t offset = number < tile_pixels && contains(tiling.window.output, at)
-                                   ? direct.output.offset(at.n, position_in(tiling.window.output, at))
-                                   : -1;
-        pixels[half] = {__shfl_sync(~0U, offset, lane / 4), __shfl_sync(~0U, offset, lane / 4 + 8)};
-      }
+  for (int round = 0, next = team * gridDim.y + blockIdx.y;; ++round, next += tile_step) {
+    const int lag = plan.depth - 1;
+    if (next < tiles) {
+      loader.fill<4>(origin_of(next), halos + (round & lag) * tiling.halo.bytes, threadIdx.x,
+                     kWarpgroupSize);
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    if (round < lag) continue;
+    if (lag > 0) {
+      asm volatile("cp.async.wait_group 1;" ::: "memory");
+    } else {
+      wait_for_own_chunks();
+    }
+    if (round == lag) {
+      publish_to_products();  // the filters, which all teams have loaded together
+      __syncthreads();
+    }
+    const int tile = next - lag * tile_step;
+    if (tile >= tiles) return;
+    meet(1 + team, kWarpgroupSize);
 
-      SharedMatrix b = SharedMatrix::blocks(shared_address(filters), kWidth * kChunkBytes, 128);
+    const Box origin = origin_of(tile);
+    const PixelTable::View view = pixels.at(direct.y, tiling.window.output, origin);
+    const unsigned halo = shared_address(halos + ((round - lag) & lag) * tiling.halo.bytes);
 #pragma unroll 1
-      for (int first = bundle.first_output; first < bundle.end_output; first += kWidth) {
+    for (int pass = 0; pass < pixels.count(); pass += plan::kPassPixels) {
+      const int warp_pixel = pass + threadIdx.x / 32 * 32;
+      const auto pixel_offset = [&](int pixel) { return view.offset(warp_pixel + pixel); };
+      const unsigned rows[] = {halo + pixels.place(warp_pixel + lane % 16),
+                               halo + pixels.place(warp_pixel + 16 + lane % 16)};
+#pragma unroll 1
+      for (int column = 0; column < bundle.end_output - bundle.first_output; column += kWidth) {
+        const int first = bundle.first_output + column;
         float sums[2][kWidth / 2];
-        direct.output.start(sums, pixels, first, bundle.end_output, [&](int i) {
-          return *reinterpret_cast<const float2*>(biases + first - bundle.first_output + i);
-        });
-        const int2* next = reinterpret_cast<const int2*>(offsets) + lane / 16;
-        int2 step = *next;
-        pin(sums);
-#pragma unroll 1
-        for (int octet = 0; octet < tiling.octets; octet += kOctetsPerStep) {
-          const RegisterMatrix a[] = {RegisterMatrix::load(rows[0] + step.x), RegisterMatrix::load(rows[1] + step.x),
-                                      RegisterMatrix::load(rows[0] + step.y), RegisterMatrix::load(rows[1] + step.y)};
-          next += 2;
-          step = *next;
-          begin_products();
-#pragma unroll
-          for (int i = 0; i < 4; ++i) multiply_add<T>(sums[i % 2], a[i], b + i / 2 * 2 * kWidth * kChunkBytes);
-          end_products();
- wait_for_products<0>();
-          b = b + kOctetsPerStep * kWidth * kChunkBytes;
-        }
-        pin(sums);
-        direct.output.finish(sums, pixels, first, bundle.end_output, [&](auto& piece, int half, int channel) {
-          if (!plan.has_zero_taps) return;
-          recompute_nans(direct, piece, origin, warp_pixel + 64 * half + lane / 4, channel, bundle.end_output);
-        });
+        direct.output.start(sums, biases + column, first, bundle.end_output, scratch, pixel_offset);
+        multiply<T>(sums, rows, reinterpret_cast<const int2*>(offsets) + lane / 16,
+                    tiling.octets / kOctetsPerStep,
+                    SharedMatrix::blocks(shared_address(filters + column * tiling.octets),
+                                         kWidth * kChunkBytes, 128));
+        if (plan.has_zero_taps)
+          recompute_nans(direct, sums, origin, warp_pixel, first, bundle.end_output);
+        direct.output.finish(sums, first, bundle.end_output, scratch, pixel_offset);
       }
     }
-
-    tile += blockDim.y * gridDim.y;
-    if (tile >= tiles) break;
-    meet(1 + team, kWarpgroupSize);
-    fill_halo<4>(tiling, direct.x, bundle, tiling.tiles(tile) * tiling.tile.size, halo, threadIdx.x, kWarpgroupSize);
-    wait_for_own_chunks();
     meet(1 + team, kWarpgroupSize);
   }
 #endif
@@ -205,19 +252,22 @@ bool has_tensor_core_conv([[maybe_unused]] const plan::Device& device) {
 #endif
 }
 
-void conv_direct(const plan::DirectConvPlan& plan, const ConvOperands& operands, const Stream& stream) {
+void conv_direct(const plan::DirectConvPlan& plan, const ConvOperands& operands,
+                 const Stream& stream) {
   const DirectTiling& tiling = plan.tiling;
   ConvTensor weight = operands.weight;
-  const bool weight_chunks = weight.channel_stride == 1 && tiling.group_inputs % kOctet == 0 && skew_of(weight.data) == 0;
+  const bool weight_chunks =
+      weight.channel_stride == 1 && tiling.group_inputs % kOctet == 0 && skew_of(weight.data) == 0;
   if (operands.flipped) {
-    weight.data = static_cast<uint16_t*>(weight.data) + (tiling.window.filter.count() - 1) * weight.position_stride;
+    weight.data = static_cast<uint16_t*>(weight.data) +
+                  (tiling.window.filter.count() - 1) * weight.position_stride;
     weight.position_stride = -weight.position_stride;
   }
   with_half_type(operands.type, [&]<class T>(T) {
-    const ConvOutput<T> output(operands, tiling.out_channels, tiling.bundle_outputs);
+    const ConvOutput<T, true> output(operands, plan.access);
     launch("conv/direct", tiling, plan.launch, stream,
            tiling.width == 32 ? conv_direct_kernel<T, 32> : conv_direct_kernel<T, 64>,
-           Direct<T>{plan, operands.x, weight, weight_chunks, output});
+           Direct<T>{plan, operands.x, weight, weight_chunks, operands.y, output});
   });
 }
 

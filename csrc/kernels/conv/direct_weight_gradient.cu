@@ -32,45 +32,51 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
   const int thread = threadIdx.y * kWarpgroupSize + threadIdx.x;
   const int threads = blockDim.y * kWarpgroupSize;
   const int lane = threadIdx.x % 32;
-  const int tile_pixels = tiling.tile.size.count();
-  const int padded_pixels = plan::round_up(tile_pixels, 16);
+  const int pixels = plan::round_up(tiling.tile.pixels.size.count(), plan::kGradientStepPixels);
 
-  // After a line of zeros come two stages: the halo, the gradient in blocks of 8 pixels by 8
-  // channels, and each pixel's place in the halo. Pixels that do not exist read the zeros.
-  const int stage_bytes = tiling.halo.bytes + plan::round_up(padded_pixels * (2 * kWidth + 4), 128);
+  // After a line of zeros, which pixels that do not exist read, come two stages and the tables. A
+  // stage is a halo, and the gradient in blocks of 8 pixels by 8 channels.
+  const int stage_bytes = tiling.halo.bytes + pixels * 2 * kWidth;
   const auto halo_of = [&](int stage) { return storage + 128 + stage * stage_bytes; };
-  const auto gradient_of = [&](int stage) { return halo_of(stage) + tiling.halo.bytes; };
-  const auto places_of = [&](int stage) {
-    return reinterpret_cast<int*>(gradient_of(stage) + padded_pixels * 2 * kWidth);
-  };
+  const PixelTable in_gradient(halo_of(2), tiling.tile, pixels);
+  const PixelTable in_halo(halo_of(2) + plan::table_bytes(pixels), tiling.tile, pixels);
+  const HaloLoader loader(tiling, problem.x, bundle, halo_of(2) + 2 * plan::table_bytes(pixels));
+  const Box& output = tiling.window.output;
+  in_gradient.build(problem.gradient, output, [](int pixel, Box) {
+    return pixel / 8 * kBlockRowBytes + pixel % 8 * kChunkBytes;
+  });
+  in_halo.build(problem.gradient, output,
+                [&](int, Box at) { return tiling.halo.offset(at * tiling.window.stride); });
+  if (thread < 8) reinterpret_cast<uint4*>(storage)[thread] = {};
+
+  const auto origin_of = [&](int tile) { return tiling.tiles(tile) * tiling.tile.pixels.size; };
   const auto load = [&](int tile, int stage) {
-    const Box origin = tiling.tiles(tile) * tiling.tile.size;
-    const BoxLoader loader(problem.gradient, bundle.first_output, bundle.end_output - bundle.first_output,
-                           tiling.window.output, tiling.tile, origin, [&](int pixel, Box, int octet) {
-                             return gradient_of(stage) + pixel / 8 * kBlockRowBytes + octet * 128 +
-                                    pixel % 8 * kChunkBytes;
-                           });
+    const ConvTensor& gradient = problem.gradient;
+    const BoxCopy copy{
+        in_gradient,
+        in_gradient.at(gradient, output, origin_of(tile)),
+        static_cast<const uint16_t*>(gradient.data) + bundle.first_output * gradient.channel_stride,
+        gradient.channel_stride,
+        bundle.end_output - bundle.first_output,
+        plan::ceil_div(bundle.end_output - bundle.first_output, kOctet),
+        128,
+        halo_of(stage) + tiling.halo.bytes,
+        thread,
+        threads};
     if (problem.gradient_chunks) {
-      loader.stage(kWidth / kOctet, thread, threads);
+      copy.stage();
     } else {
-      loader.template gather<kOctet, 2>(kWidth / kOctet, thread, threads);
+      copy.gather<kOctet, 2>();
     }
-    fill_halo<2>(tiling, problem.x, bundle, origin, halo_of(stage), thread, threads);
-    for (int pixel = thread; pixel < padded_pixels; pixel += threads) {
-      const Box in_tile = tiling.tile(pixel);
-      const bool exists = pixel < tile_pixels && contains(tiling.window.output, origin + in_tile);
-      places_of(stage)[pixel] = exists ? tiling.halo.offset(in_tile * tiling.window.stride) : -1;
-    }
+    loader.fill<2>(origin_of(tile), halo_of(stage), thread, threads);
   };
 
   const int first_octet = threadIdx.y * 8 * kProducts + threadIdx.x / 32 * 2;
   int offsets[kProducts];
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
-    offsets[i] = Octet(tiling, min(first_octet + 8 * i + lane / 8 % 2, tiling.real_octets - 1)).offset(tiling);
-  }
-  for (int i = thread * kChunkBytes; i < 128 + 2 * stage_bytes; i += threads * kChunkBytes) {
-    *reinterpret_cast<uint4*>(storage + i) = {};
+    offsets[i] = Octet(tiling, min(first_octet + 8 * i + lane / 8 % 2, tiling.real_octets - 1))
+                     .offset(tiling);
   }
   __syncthreads();
   wait_for_stream();
@@ -79,25 +85,37 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
   const int tiles = tiling.tiles.size.count();
   int stage = 1;
 #pragma unroll 1
-  for (int next = blockIdx.y; next < tiles + gridDim.y; next += gridDim.y, stage ^= 1) {
-    if (next < tiles) load(next, stage ^ 1);
-    SharedMatrix b = SharedMatrix::blocks(shared_address(gradient_of(stage)), kBlockRowBytes, 128);
-    const int* const places = places_of(stage) + lane % 8 + lane / 16 * 8;
+  for (int tile = blockIdx.y - gridDim.y; tile < tiles; tile += gridDim.y, stage ^= 1) {
+    if (tile + static_cast<int>(gridDim.y) < tiles) load(tile + gridDim.y, stage ^ 1);
+    const PixelTable::View view = in_halo.at(problem.gradient, output, origin_of(max(tile, 0)));
+    const auto row_of = [&](int first) {
+      const int pixel = min(first + lane % 8 + lane / 16 * 8, pixels - 1);
+      return view.offset(pixel) < 0 ? 0 : shared_address(halo_of(stage)) + in_halo.place(pixel);
+    };
+    SharedMatrix b = SharedMatrix::blocks(shared_address(halo_of(stage)) + tiling.halo.bytes,
+                                          kBlockRowBytes, 128);
+    unsigned rows[] = {row_of(0), row_of(16)};
     pin(sums);
 #pragma unroll 1
-    for (int pixel = 0; pixel < (next == blockIdx.y ? 0 : padded_pixels); pixel += 16) {
-      const int place = places[pixel];
-      RegisterMatrix a[kProducts];
+    for (int first = 0; first < (tile < 0 ? 0 : pixels); first += plan::kGradientStepPixels) {
+      RegisterMatrix a[2][kProducts];
 #pragma unroll
-      for (int i = 0; i < kProducts; ++i) {
-        a[i] = RegisterMatrix::load<true>(shared_address(place < 0 ? storage : halo_of(stage) + place + offsets[i]));
+      for (int i = 0; i < 2 * kProducts; ++i) {
+        const unsigned row = rows[i / kProducts];
+        a[i / kProducts][i % kProducts] = RegisterMatrix::load<true>(
+            row == 0 ? shared_address(storage) : row + offsets[i % kProducts]);
       }
       begin_products();
 #pragma unroll
-      for (int i = 0; i < kProducts; ++i) multiply_add<T, true>(sums[i], a[i], b);
+      for (int i = 0; i < 2 * kProducts; ++i) {
+        multiply_add<T, true>(sums[i % kProducts], a[i / kProducts][i % kProducts],
+                              b + i / kProducts * 2 * kBlockRowBytes);
+      }
       end_products();
- wait_for_products<0>();
-      b = b + 2 * kBlockRowBytes;
+      rows[0] = row_of(first + 32);
+      rows[1] = row_of(first + 48);
+      b = b + 4 * kBlockRowBytes;
+      wait_for_products<0>();
     }
     pin(sums);
     wait_for_own_chunks();
@@ -105,15 +123,16 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
     __syncthreads();
   }
 
-  float* const partials = problem.partials + int64_t{blockIdx.y * gridDim.x + blockIdx.x} * tiling.real_octets * kOctet * kWidth;
+  float* const partials = problem.partials + int64_t{blockIdx.y * gridDim.x + blockIdx.x} *
+                                                 tiling.real_octets * kOctet * kWidth;
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
 #pragma unroll
     for (int k = 0; k < kWidth / 2; k += 2) {
       const int octet = first_octet + 8 * i + k / 2 % 2;
       if (octet >= tiling.real_octets) continue;
-      *reinterpret_cast<float2*>(partials + (octet * kOctet + lane / 4) * kWidth + k / 4 * 8 + lane % 4 * 2) = {
-          sums[i][k], sums[i][k + 1]};
+      *reinterpret_cast<float2*>(partials + (octet * kOctet + lane / 4) * kWidth + k / 4 * 8 +
+                                 lane % 4 * 2) = {sums[i][k], sums[i][k + 1]};
     }
   }
 #endif
@@ -126,15 +145,18 @@ __global__ void conv_weight_gradient_sum_kernel(const __grid_constant__ WeightGr
   const DirectTiling& tiling = problem.plan.tiling;
   const Bundle bundle(tiling, problem.plan.slices, tiling.width);
   const auto index = Octet(tiling, blockIdx.y / kOctet)
-                         .weight_index(tiling, problem.weight, bundle, bundle.first_output + threadIdx.x,
-                                       blockIdx.y % kOctet);
+                         .weight_index(tiling, problem.weight, bundle,
+                                       bundle.first_output + threadIdx.x, blockIdx.y % kOctet);
   const int64_t share_size = int64_t{gridDim.x} * gridDim.y * tiling.width;
-  const float* const partials = problem.partials + (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * tiling.width + threadIdx.x;
+  const float* const partials = problem.partials +
+                                (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * tiling.width +
+                                threadIdx.x;
   wait_for_stream();
 
   float sum = 0;
 #pragma unroll 8
-  for (int share = threadIdx.y; share < (index.exists ? problem.plan.shares : 0); share += kSumLanes) {
+  for (int share = threadIdx.y; share < (index.exists ? problem.plan.shares : 0);
+       share += kSumLanes) {
     sum += partials[share * share_size];
   }
   meeting[threadIdx.y][threadIdx.x] = sum;
@@ -146,19 +168,28 @@ __global__ void conv_weight_gradient_sum_kernel(const __grid_constant__ WeightGr
 
 }  // namespace
 
-void conv_direct_weight_gradient(const plan::DirectWeightGradientPlan& plan, const ConvOperands& operands,
-                                 void* workspace, const Stream& stream) {
+void conv_direct_weight_gradient(const plan::DirectWeightGradientPlan& plan,
+                                 const ConvOperands& operands, void* workspace,
+                                 const Stream& stream) {
   const DirectTiling& tiling = plan.tiling;
   const bool gradient_chunks = operands.y.channel_stride == 1 && skew_of(operands.y.data) == 0 &&
                                (tiling.out_channels | tiling.bundle_outputs) % kOctet == 0;
-  const WeightGradient problem{plan, operands.x, operands.y, operands.weight, gradient_chunks,
+  const WeightGradient problem{plan,
+                               operands.x,
+                               operands.y,
+                               operands.weight,
+                               gradient_chunks,
                                static_cast<float*>(workspace)};
-  const auto sum_config = plan::launch_config(stream.device, {plan.launch.grid.x, tiling.real_octets * kOctet},
-                                              {1}, {{tiling.width, kSumLanes}});
+  const auto sum_config =
+      plan::launch_config(stream.device, {plan.launch.grid.x, tiling.real_octets * kOctet}, {1},
+                          {{tiling.width, kSumLanes}});
   with_half_type(operands.type, [&]<class T>(T) {
     launch("conv/direct_weight_gradient", tiling, plan.launch, stream,
-           tiling.width == 32 ? conv_weight_gradient_kernel<T, 32> : conv_weight_gradient_kernel<T, 64>, problem);
-    launch("conv/weight_gradient_sum", tiling, sum_config, stream, conv_weight_gradient_sum_kernel<T>, problem);
+           tiling.width == 32 ? conv_weight_gradient_kernel<T, 32>
+                              : conv_weight_gradient_kernel<T, 64>,
+           problem);
+    launch("conv/weight_gradient_sum", tiling, sum_config, stream,
+           conv_weight_gradient_sum_kernel<T>, problem);
   });
 }
 

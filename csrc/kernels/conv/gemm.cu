@@ -25,7 +25,8 @@ struct Gemm {
   int positions;  // in one sample of y
   plan::Divider<int> by_positions;
   bool flipped;
-  ConvOutput<T> output;
+  ConvTensor y;
+  ConvOutput<T, false> output;
 };
 
 #if MYOPS_HAS_WGMMA
@@ -50,30 +51,32 @@ struct Ring {
 
 __device__ __forceinline__ void await(unsigned barrier, unsigned lap) {
   asm volatile(
-      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier),
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done "
+      "bra again; }" ::"r"(barrier),
       "r"(lap)
       : "memory");
 }
 
-__device__ __forceinline__ void load_pixels(const CUtensorMap& map, int dims, unsigned to, unsigned barrier,
-                                            int channel, Box at, Box tap) {
+__device__ __forceinline__ void load_pixels(const CUtensorMap& map, int dims, unsigned to,
+                                            unsigned barrier, int channel, Box at, Box tap) {
   const auto narrow = [](int offset) { return static_cast<uint16_t>(offset); };
 #define MYOPS_IM2COL(rank) \
   "cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
   if (dims == 1) {
-    asm volatile(MYOPS_IM2COL("3d") "[%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to), "l"(&map), "r"(barrier),
-                 "r"(channel), "r"(at.w), "r"(at.n), "h"(narrow(tap.w))
+    asm volatile(MYOPS_IM2COL("3d") "[%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(to), "l"(&map),
+                 "r"(barrier), "r"(channel), "r"(at.w), "r"(at.n), "h"(narrow(tap.w))
                  : "memory");
   } else if (dims == 2) {
-    asm volatile(MYOPS_IM2COL("4d") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to), "l"(&map),
-                 "r"(barrier), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.n), "h"(narrow(tap.w)),
-                 "h"(narrow(tap.h))
+    asm volatile(MYOPS_IM2COL("4d") "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+                 "l"(&map), "r"(barrier), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.n),
+                 "h"(narrow(tap.w)), "h"(narrow(tap.h))
                  : "memory");
   } else {
-    asm volatile(MYOPS_IM2COL("5d") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
-                 "l"(&map), "r"(barrier), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.n),
-                 "h"(narrow(tap.w)), "h"(narrow(tap.h)), "h"(narrow(tap.d))
-                 : "memory");
+    asm volatile(
+        MYOPS_IM2COL("5d") "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.n),
+        "h"(narrow(tap.w)), "h"(narrow(tap.h)), "h"(narrow(tap.d))
+        : "memory");
   }
 #undef MYOPS_IM2COL
 }
@@ -93,11 +96,15 @@ __device__ __forceinline__ void feed(const Gemm<T>& gemm, unsigned stages, Ring 
       for (int channel = 0; channel < plan.in_channels; channel += kGemmChannels, ring.advance()) {
         const unsigned to = stages + ring.stage * kStageBytes;
         await(ring.empty(), ring.lap ^ 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.full()), "n"(kStageBytes) : "memory");
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.full()),
+                     "n"(kStageBytes)
+                     : "memory");
         load_pixels(gemm.x, plan.spatial_dims, to, ring.full(), channel, at, tap * window.dilation);
         asm volatile(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to + kGemmPixels * kRowBytes),
-            "l"(&gemm.weight), "r"(ring.full()), "r"(channel), "r"(gemm.flipped ? taps - 1 - number : number), "r"(first_filter)
+            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+            "[%1, {%3, %4, %5}], [%2];" ::"r"(to + kGemmPixels * kRowBytes),
+            "l"(&gemm.weight), "r"(ring.full()), "r"(channel),
+            "r"(gemm.flipped ? taps - 1 - number : number), "r"(first_filter)
             : "memory");
       }
     }
@@ -105,7 +112,8 @@ __device__ __forceinline__ void feed(const Gemm<T>& gemm, unsigned stages, Ring 
 }
 
 template <class T, int kWidth>
-__device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ring ring, int consumer) {
+__device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ring ring,
+                                        int consumer, char* scratch) {
   constexpr int kStageBytes = (kGemmPixels + kWidth) * kRowBytes;
   const plan::GemmConvPlan& plan = gemm.plan;
   const int all_pixels = plan.window.output.count();
@@ -115,24 +123,34 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
     ring.lap ^= stage / ring.stages & 1;
   };
   const auto release = [](unsigned barrier) {
-    if (threadIdx.x % 32 == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+    if (threadIdx.x % 32 == 0)
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
   };
   if (consumer == 1) skip_tile();
 
-  for (int tile = blockIdx.x + consumer * gridDim.x; tile < plan.tiles; tile += 2 * gridDim.x, skip_tile()) {
+  for (int tile = blockIdx.x + consumer * gridDim.x; tile < plan.tiles;
+       tile += 2 * gridDim.x, skip_tile()) {
     const int row_tile = gemm.by_column_tiles.divide(tile);
     const int first = (tile - row_tile * plan.column_tiles) * kWidth;
-    PixelPair pixels[2];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int pixel = row_tile * kGemmPixels + i / 2 * 64 + threadIdx.x / 32 * 16 + i % 2 * 8 + threadIdx.x % 32 / 4;
+    // ConvOutput counts the warp's blocks of 8 pixels by product, and so swaps the middle two.
+    const auto pixel_offset = [&](int p) {
+      const int pixel =
+          row_tile * kGemmPixels + threadIdx.x / 32 * 32 + (p & 7) + (p & 8) * 2 + (p & 16) / 2;
       const int sample = gemm.by_positions.divide(pixel);
-      pixels[i / 2].offsets[i % 2] = pixel < all_pixels ? gemm.output.offset(sample, pixel - sample * gemm.positions) : -1;
-    }
+      return pixel < all_pixels ? sample * gemm.y.sample_stride +
+                                      (pixel - sample * gemm.positions) * gemm.y.position_stride
+                                : -1;
+    };
+    float* const biases = reinterpret_cast<float*>(scratch + plan::kWarpScratchBytes);
     float sums[2][kWidth / 2];
-    gemm.output.start(sums, pixels, first, plan.out_channels, [&](int i) {
-      return float2{gemm.output.bias(first + i, plan.out_channels), gemm.output.bias(first + i + 1, plan.out_channels)};
-    });
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kWidth / 32; ++i) {
+      const int column = 32 * i + threadIdx.x % 32;
+      biases[column] = gemm.output.bias(first + column, plan.out_channels);
+    }
+    __syncwarp();
+    gemm.output.start(sums, biases, first, plan.out_channels, scratch, pixel_offset);
 
     if (tile >= gridDim.x) meet(1 + consumer, 2 * kWarpgroupSize);
     unsigned previous = 0;
@@ -140,17 +158,19 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
     int step = 0;
 #pragma unroll 1
     do {
-      const SharedMatrix a = SharedMatrix::swizzled(stages + ring.stage * kStageBytes);
-      const SharedMatrix b = a + kGemmPixels * kRowBytes;
+      // The two products take alternate blocks of 8 rows, which gives each warp 32 pixels in a row.
+      const unsigned stage = stages + ring.stage * kStageBytes;
+      const SharedMatrix a = SharedMatrix::swizzled(stage, 16 * kRowBytes);
+      const SharedMatrix b = SharedMatrix::swizzled(stage + kGemmPixels * kRowBytes, 8 * kRowBytes);
       await(ring.full(), ring.lap);
       begin_products();
 #pragma unroll
       for (int byte = 0; byte < kRowBytes; byte += 32) {
         multiply_add<T>(sums[0], a + byte, b + byte);
-        multiply_add<T>(sums[1], a + (64 * kRowBytes + byte), b + byte);
+        multiply_add<T>(sums[1], a + (8 * kRowBytes + byte), b + byte);
       }
       end_products();
- wait_for_products<1>();
+      wait_for_products<1>();
       if (step > 0) release(previous);
       previous = ring.empty();
       ring.advance();
@@ -161,13 +181,14 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
     wait_for_products<0>();
     pin(sums);
     release(previous);
-    gemm.output.finish(sums, pixels, first, plan.out_channels, [](auto&, int, int) {});
+    gemm.output.finish(sums, first, plan.out_channels, scratch, pixel_offset);
   }
 }
 #endif
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(3 * kWarpgroupSize, 1) conv_gemm_kernel(const __grid_constant__ Gemm<T> gemm) {
+__global__ void __launch_bounds__(3 * kWarpgroupSize, 1)
+    conv_gemm_kernel(const __grid_constant__ Gemm<T> gemm) {
 #if MYOPS_HAS_WGMMA
   extern __shared__ char storage[];
   const unsigned barriers = shared_address(storage);
@@ -189,7 +210,10 @@ __global__ void __launch_bounds__(3 * kWarpgroupSize, 1) conv_gemm_kernel(const 
     if (threadIdx.x == 0) feed<T, kWidth>(gemm, stages, ring);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume<T, kWidth>(gemm, stages, ring, role - 1);
+    char* const scratch = storage + (stages - barriers) +
+                          gemm.plan.stages * (kGemmPixels + kWidth) * kRowBytes +
+                          ((role - 1) * 4 + threadIdx.x / 32) * plan::kGemmWarpBytes;
+    consume<T, kWidth>(gemm, stages, ring, role - 1, scratch);
   }
 #endif
 }
@@ -197,7 +221,7 @@ __global__ void __launch_bounds__(3 * kWarpgroupSize, 1) conv_gemm_kernel(const 
 }  // namespace
 
 void conv_gemm(const plan::GemmConvPlan& plan, const ConvOperands& operands, const Stream& stream) {
-  const int positions = static_cast<int>(operands.y.sample_stride / plan.out_channels);
+  const int positions = operands.y.sample_stride / plan.out_channels;
   with_half_type(operands.type, [&]<class T>(T) {
     const Gemm<T> gemm{pixel_map(plan, operands.x.data),
                        filter_map(plan, operands.weight.data),
@@ -207,7 +231,8 @@ void conv_gemm(const plan::GemmConvPlan& plan, const ConvOperands& operands, con
                        positions,
                        plan::Divider<int>(positions),
                        operands.flipped,
-                       ConvOutput<T>(operands, plan.out_channels, plan.width)};
+                       operands.y,
+                       ConvOutput<T, false>(operands, plan.access)};
     auto* kernel = conv_gemm_kernel<T, 128>;
     if (plan.width == 96) kernel = conv_gemm_kernel<T, 96>;
     if (plan.width == 64) kernel = conv_gemm_kernel<T, 64>;

@@ -44,13 +44,15 @@ struct Octet {
   }
 
   struct WeightIndex {
-    int64_t value;
+    int value;
     bool exists;  // or else the weight is a zero that pads the filter
   };
 
   // The weight that `output` multiplies the octet's k-th value by.
-  __device__ __forceinline__ WeightIndex weight_index(const DirectTiling& tiling, const ConvTensor& weight,
-                                                      const Bundle& bundle, int output, int k) const {
+  __device__ __forceinline__ WeightIndex weight_index(const DirectTiling& tiling,
+                                                      const ConvTensor& weight,
+                                                      const Bundle& bundle, int output,
+                                                      int k) const {
     const Box at = tap + Box{0, 0, 0, tiling.pairs ? k / 4 : 0};
     const int input = bundle.first_input + channel + (tiling.pairs ? k % 4 : k) -
                       tiling.by_group_outputs.divide(output) * tiling.group_inputs;
@@ -64,32 +66,90 @@ struct Octet {
   int channel;
 };
 
-// Copies `channels` channels of a box of `tensor`, whose extent is `size`, to shared memory, with
-// zeros for whatever lies outside. Octet o of pixel p goes to `place(p's number, p, o)`.
-template <class Place>
-class BoxLoader {
- public:
-  __device__ __forceinline__ BoxLoader(const ConvTensor& tensor, int first_channel, int channels, Box size,
-                                       const plan::BoxIndexer<plan::SmallDivider>& pixels, Box origin, Place place)
-      : data_(static_cast<const uint16_t*>(tensor.data) + first_channel * tensor.channel_stride),
-        tensor_(tensor), channels_(channels), size_(size), pixels_(pixels), origin_(origin), place_(place) {}
+__device__ __forceinline__ int offset_in(const ConvTensor& tensor, Box size, Box at) {
+  return at.n * tensor.sample_stride + position_in(size, at) * tensor.position_stride;
+}
 
+// The pixels of a box that is laid over a tensor at many origins. What does not depend on the
+// origin is worked out once, into shared memory: each pixel's offset in the tensor, its packed
+// position, and a place in shared memory. It takes plan::kTableBytesPerPixel.
+class PixelTable {
+ public:
+  // The box at one origin.
+  struct View {
+    // Negative outside the tensor.
+    __device__ __forceinline__ int offset(int pixel) const {
+      const uint2 entry = entries[pixel];
+      return plan::PackedBox::between(entry.y, lower, upper, guards)
+                 ? base + static_cast<int>(entry.x)
+                 : -1;
+    }
+
+    const uint2* entries;
+    int base;
+    unsigned lower;
+    unsigned upper;
+    unsigned guards;
+  };
+
+  // Pixels past the box's own, up to `count`, are always outside.
+  __device__ __forceinline__ PixelTable(char* storage, const plan::PackedBox& box, int count)
+      : entries_(reinterpret_cast<uint2*>(storage)),
+        places_(reinterpret_cast<uint16_t*>(entries_ + count)),
+        box_(box),
+        count_(count) {}
+
+  // `place_of(pixel, position)` is a multiple of 8.
+  template <class PlaceOf>
+  __device__ __forceinline__ void build(const ConvTensor& tensor, Box size,
+                                        PlaceOf place_of) const {
+    const int own = box_.pixels.size.count();
+    for (int i = threadIdx.y * blockDim.x + threadIdx.x; i < count_; i += blockDim.x * blockDim.y) {
+      const Box at = box_.pixels(i < own ? i : 0);
+      entries_[i] = {static_cast<unsigned>(offset_in(tensor, size, at)),
+                     box_.pack(i < own ? at : box_.pixels.size) | box_.guards};
+      places_[i] = place_of(i, at) / 8;
+    }
+  }
+
+  __device__ __forceinline__ View at(const ConvTensor& tensor, Box size, Box origin) const {
+    return {entries_, offset_in(tensor, size, origin), box_.pack_clamped(Box{} - origin),
+            box_.pack_clamped(size - origin), box_.guards};
+  }
+
+  __device__ __forceinline__ int place(int pixel) const { return 8 * places_[pixel]; }
+  __device__ __forceinline__ int count() const { return count_; }
+
+ private:
+  uint2* entries_;
+  uint16_t* places_;
+  const plan::PackedBox& box_;
+  int count_;
+};
+
+// Copies some channels of a box to shared memory, with zeros for whatever lies outside the tensor.
+struct BoxCopy {
   // For channels that are aligned chunks. Lanes run along a pixel, and the copies are asynchronous.
-  __device__ __forceinline__ void stage(int octets, int thread, int threads) const {
+  __device__ __forceinline__ void stage() const {
     const int shift = 32 - __clz(min(octets, 8) - 1);
-    const int count = pixels_.size.count();
-#pragma unroll 2
-    for (int number = thread >> shift; number < count; number += threads >> shift) {
-      const Box at = pixels_(number);
-      const uint16_t* const from = address(at);
-      const bool inside = contains(size_, origin_ + at);
 #pragma unroll 1
-      for (int octet = thread & ((1 << shift) - 1); octet < octets; octet += 8) {
-        char* const to = place_(number, at, octet);
-        if (inside && octet * kOctet < channels_) {
-          stage_chunk(to, from + octet * kOctet);
-        } else {
-          *reinterpret_cast<uint4*>(to) = {};
+    for (int octet = thread & ((1 << shift) - 1); octet < octets; octet += 8) {
+      const bool exists = octet * kOctet < channels;
+      const uint16_t* const from = data + (exists ? octet * kOctet : 0);
+      const unsigned to = shared_address(target) + octet * octet_pitch;
+#pragma unroll 1
+      for (int first = thread >> shift; first < table.count(); first += 4 * (threads >> shift)) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const int pixel = first + i * (threads >> shift);
+          const int known = min(pixel, table.count() - 1);
+          const int offset = exists ? view.offset(known) : -1;
+          const unsigned place = to + table.place(known);
+          if (pixel >= table.count()) continue;
+          asm volatile(
+              "{ .reg .pred outside; setp.lt.s32 outside, %2, 0; cp.async.cg.shared.global [%0], "
+              "[%1], 16, outside; }" ::"r"(place),
+              "l"(from + max(offset, 0)), "r"(offset));
         }
       }
     }
@@ -97,67 +157,89 @@ class BoxLoader {
 
   // For any layout. Lanes run along the width, and each has `kBatch` pixels in flight.
   template <int kValues, int kBatch>
-  __device__ __forceinline__ void gather(int octets, int thread, int threads) const {
-    const int count = pixels_.size.count();
+  __device__ __forceinline__ void gather() const {
+    struct alignas(2 * kValues) Values {
+      uint16_t values[kValues];
+    };
 #pragma unroll 1
     for (int octet = 0; octet < octets; ++octet) {
+      const uint16_t* const from = data + octet * kOctet * channel_stride;
+      const int present = channels - octet * kOctet;
 #pragma unroll 1
-      for (int first = thread; first < count; first += kBatch * threads) {
-        struct alignas(2 * kValues) Values {
-          uint16_t values[kValues];
-        } loaded[kBatch];
-        char* to[kBatch];
+      for (int first = thread; first < table.count(); first += kBatch * threads) {
+        Values loaded[kBatch];
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          const int number = min(first + i * threads, count - 1);
-          const Box at = pixels_(number);
-          const uint16_t* from = address(at) + octet * kOctet * tensor_.channel_stride;
-          const int present = contains(size_, origin_ + at) ? channels_ - octet * kOctet : 0;
-          to[i] = place_(number, at, octet);
+          const int offset = view.offset(min(first + i * threads, table.count() - 1));
 #pragma unroll
-          for (int k = 0; k < kValues; ++k, from += tensor_.channel_stride) {
-            loaded[i].values[k] = k < present ? *from : 0;
+          for (int k = 0; k < kValues; ++k) {
+            loaded[i].values[k] =
+                offset >= 0 && k < present ? from[offset + k * channel_stride] : 0;
           }
         }
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          if (first + i * threads < count) *reinterpret_cast<Values*>(to[i]) = loaded[i];
+          if (first + i * threads >= table.count()) break;
+          *reinterpret_cast<Values*>(target + octet * octet_pitch +
+                                     table.place(first + i * threads)) = loaded[i];
         }
       }
     }
   }
 
- private:
-  __device__ __forceinline__ const uint16_t* address(Box in_box) const {
-    const Box at = origin_ + in_box;
-    return data_ + at.n * tensor_.sample_stride + position_in(size_, at) * tensor_.position_stride;
-  }
-
-  const uint16_t* data_;
-  const ConvTensor& tensor_;
-  int channels_;
-  Box size_;
-  const plan::BoxIndexer<plan::SmallDivider>& pixels_;
-  Box origin_;
-  Place place_;
+  const PixelTable& table;
+  PixelTable::View view;
+  const uint16_t* data;  // at the first channel
+  int channel_stride;
+  int channels;
+  int octets;
+  int octet_pitch;
+  char* target;
+  int thread;
+  int threads;
 };
 
-// Starts filling the halo of the tile whose first output is `origin`.
-template <int kBatch>
-__device__ __forceinline__ void fill_halo(const DirectTiling& tiling, const ConvTensor& x, const Bundle& bundle,
-                                          Box origin, char* halo, int thread, int threads) {
-  const plan::BoxWindow& window = tiling.window;
-  const BoxLoader loader(x, bundle.first_input, bundle.inputs, window.input, tiling.halo.pixels,
-                         origin * window.stride - window.padding, [&](int, Box at, int octet) {
-                           return halo + tiling.halo.offset(at) + octet * kChunkBytes;
-                         });
-  if (tiling.whole_chunks) {
-    loader.stage(tiling.pixel_octets, thread, threads);
-  } else if (tiling.pairs) {
-    loader.template gather<kOctet / 2, kBatch * 3 / 2>(1, thread, threads);
-  } else {
-    loader.template gather<kOctet, kBatch>(tiling.pixel_octets, thread, threads);
+// The halo of one block: its table, and how to fill it for a tile.
+class HaloLoader {
+ public:
+  __device__ __forceinline__ HaloLoader(const DirectTiling& tiling, const ConvTensor& x,
+                                        const Bundle& bundle, char* storage)
+      : tiling_(tiling),
+        x_(x),
+        bundle_(bundle),
+        table_(storage, tiling.halo.box, tiling.halo.box.pixels.size.count()) {
+    table_.build(x, tiling.window.input, [&](int, Box at) { return tiling.halo.offset(at); });
   }
-}
+
+  // `origin` is the tile's first output. Whole chunks arrive asynchronously.
+  template <int kBatch>
+  __device__ __forceinline__ void fill(Box origin, char* halo, int thread, int threads) const {
+    const plan::BoxWindow& window = tiling_.window;
+    const BoxCopy copy{
+        table_,
+        table_.at(x_, window.input, origin * window.stride - window.padding),
+        static_cast<const uint16_t*>(x_.data) + bundle_.first_input * x_.channel_stride,
+        x_.channel_stride,
+        bundle_.inputs,
+        tiling_.pixel_octets,
+        kChunkBytes,
+        halo,
+        thread,
+        threads};
+    if (tiling_.whole_chunks) {
+      copy.stage();
+    } else if (tiling_.pairs) {
+      copy.gather<kOctet / 2, 2 * kBatch>();
+    } else {
+      copy.gather<kOctet, kBatch>();
+    }
+  }
+
+ private:
+  const DirectTiling& tiling_;
+  const ConvTensor& x_;
+  const Bundle& bundle_;
+  PixelTable table_;
+};
 
 }  // namespace myops::kernels

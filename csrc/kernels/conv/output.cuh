@@ -1,8 +1,9 @@
-// From a warp's sums to the output tensor, in registers alone.
+// Between a warp's sums and the output tensor.
 //
-// Sums start as bias plus residual, so those loads are in flight together and early. They finish a
-// piece at a time: 16 pixels by 32 channels, which shuffles turn into one aligned chunk for each
-// thread and half, along whichever dimension the output is contiguous in.
+// A warp holds 32 pixels: eight in each half of each of two matrix products. Its sums start as bias
+// plus residual, so those loads are in flight early and together. They end 32 channels at a time.
+// Channels last, each thread then stores chunks straight from registers. Otherwise the 32 x 32
+// values are transposed through a scratch tile of the warp's own, into runs of pixels.
 #pragma once
 
 #include "kernels/common/activation.cuh"
@@ -11,155 +12,231 @@
 
 namespace myops::kernels {
 
-inline constexpr int kPieceChannels = 32;
-inline constexpr int kPieceSums = 16;
+inline constexpr int kUnitChannels = 32;
 
-// The offsets in y of the two pixels whose sums a thread holds. Negative if there is no such pixel.
-struct PixelPair {
-  int64_t offsets[2];
-};
+// A kernel that lays out its own filters can order them so that each thread's eight columns of a
+// unit are consecutive channels, and spare the shuffles. This is the channel of such a column.
+__device__ __forceinline__ int permuted_channel(int column) {
+  return (column & ~0x1E) | (column & 0x06) << 2 | (column & 0x18) >> 2;
+}
 
-template <class T>
+// In the methods below, `pixel_offset(p)` is the offset in y of the warp's pixel p, or negative if
+// that does not exist, and the sums are for channels `first` and up, of which those below `end` do.
+template <class T, bool kPermuted>
 class ConvOutput {
  public:
-  // Blocks start at multiples of `channel_step`.
-  ConvOutput(const ConvOperands& operands, int channels, int channel_step)
+  ConvOutput(const ConvOperands& operands, plan::OutputAccess access)
       : y_(static_cast<T*>(operands.y.data)),
         bias_(static_cast<const T*>(operands.bias)),
         residual_(static_cast<const T*>(operands.residual)),
-        sample_stride_(operands.y.sample_stride),
         channel_stride_(operands.y.channel_stride),
-        position_stride_(operands.y.position_stride),
         slope_(operands.slope),
         activation_(operands.activation),
-        pixel_chunks_(channel_stride_ == 1 && (channels | channel_step) % 8 == 0 && skew_of(y_) == 0),
-        plane_chunks_(position_stride_ == 1 && channel_stride_ % 8 == 0 && skew_of(y_) == 0),
-        residual_chunks_(pixel_chunks_ && skew_of(residual_) == 0) {}
+        access_(access) {}
 
-  __device__ __forceinline__ int64_t offset(int sample, int position) const {
-    return sample * sample_stride_ + position * position_stride_;
+  __device__ __forceinline__ static int channel_of(int column) {
+    return kPermuted ? permuted_channel(column) : column;
   }
 
   __device__ __forceinline__ float bias(int channel, int end) const {
     return bias_ && channel < end ? convert<float>(bias_[channel]) : 0.0F;
   }
 
-  __device__ __forceinline__ float residual(int64_t pixel, int channel) const {
+  __device__ __forceinline__ float residual(int pixel, int channel) const {
     return residual_ ? convert<float>(residual_[pixel + channel * channel_stride_]) : 0.0F;
   }
 
-  // `bias_pair(i)` gives the biases of channels `first + i` and the next, as a float2.
-  template <int kTiles, int kCount, class BiasPair>
-  __device__ __forceinline__ void start(float (&sums)[kTiles][kCount], const PixelPair (&pixels)[kTiles],
-                                        int first, int end, BiasPair bias_pair) const {
-    const int quad_lane = threadIdx.x % 4;
+  // `biases` is in shared memory, by column. There is a residual only if y is accessed in chunks.
+  template <int kCount, class PixelOffset>
+  __device__ __forceinline__ void start(float (&sums)[2][kCount], const float* biases, int first,
+                                        int end, char* scratch, PixelOffset pixel_offset) const {
+    constexpr int kUnits = kCount / 16;
+    const auto bias_pair = [&](int i) {
+      return *reinterpret_cast<const float2*>(biases + 2 * i + threadIdx.x % 4 * 2);
+    };
     if (!residual_) {
 #pragma unroll
       for (int i = 0; i < kCount; i += 4) {
-        const float2 bias = bias_pair(2 * i + 2 * quad_lane);
+        const float2 bias = bias_pair(i);
 #pragma unroll
-        for (int k = 0; k < 4 * kTiles; ++k) sums[k / 4][i + k % 4] = k % 2 == 0 ? bias.x : bias.y;
+        for (int k = 0; k < 8; ++k) sums[k / 4][i + k % 4] = k % 2 == 0 ? bias.x : bias.y;
       }
       return;
     }
-    constexpr int kPieces = kCount / kPieceSums;
-    uint4 words[kTiles][kPieces][2];
-    if (residual_chunks_) {
-      each_half<kTiles, kPieces>([&](int tile, int piece, int half) {
-        const int channel = first + piece * kPieceChannels + 8 * quad_lane;
-        const int64_t pixel = pixels[tile].offsets[half];
-        words[tile][piece][half] = {};
-        if (pixel >= 0 && channel < end) words[tile][piece][half] = Chunk<T>::load(residual_ + pixel + channel).words();
-      });
-      each_half<kTiles, kPieces>([&](int tile, int piece, int half) {
-        words[tile][piece][half] = transpose_in_quad(words[tile][piece][half]);
-      });
-    } else {
-      each_half<kTiles, kPieces>([&](int tile, int piece, int half) {
-        const int64_t pixel = pixels[tile].offsets[half];
-        Chunk<T> chunk;
+    const Chunks chunks = locate_chunks(pixel_offset);
+    uint4 words[kUnits][4];
 #pragma unroll
-        for (int k = 0; k < 8; ++k) {
-          const int channel = first + piece * kPieceChannels + channel_in_piece(k);
-          chunk.values[k] = pixel >= 0 && channel < end ? residual_[pixel + channel * channel_stride_] : T{};
+    for (int i = 0; i < 4 * kUnits; ++i) {
+      const int offset = chunks.offset(i % 4, first + i / 4 * kUnitChannels, end);
+      words[i / 4][i % 4] = {};
+      if (offset >= 0) words[i / 4][i % 4] = *reinterpret_cast<const uint4*>(residual_ + offset);
+    }
+#pragma unroll
+    for (int unit = 0; unit < kUnits; ++unit) {
+      from_chunks(words[unit], scratch);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const float2 bias = bias_pair(16 * unit + 4 * j);
+#pragma unroll
+        for (int block = 0; block < 4; ++block) {
+          float* const pair = &sums[block / 2][16 * unit + 4 * j + block % 2 * 2];
+          pair[0] = bias.x + widen<T>(words[unit][block], 2 * j);
+          pair[1] = bias.y + widen<T>(words[unit][block], 2 * j + 1);
         }
-        words[tile][piece][half] = chunk.words();
-      });
-    }
-    each_half<kTiles, kPieces>([&](int tile, int piece, int half) {
-#pragma unroll
-      for (int k = 0; k < 8; k += 2) {
-        const float2 bias = bias_pair(piece * kPieceChannels + channel_in_piece(k));
-        float* const pair = &sums[tile][piece * kPieceSums + 2 * k + 2 * half];
-        pair[0] = bias.x + widen<T>(words[tile][piece][half], k);
-        pair[1] = bias.y + widen<T>(words[tile][piece][half], k + 1);
       }
-    });
-  }
-
-  // `inspect(piece, tile, channel)` may change a piece's sums before they are activated. The loop is
-  // not unrolled, since the activations and stores make its body long.
-  template <int kTiles, int kCount, class Inspect>
-  __device__ __forceinline__ void finish(const float (&sums)[kTiles][kCount], const PixelPair (&pixels)[kTiles],
-                                         int first, int end, Inspect inspect) const {
-    constexpr int kPieces = kCount / kPieceSums;
-#pragma unroll 1
-    for (int number = 0; number < kTiles * kPieces; ++number) {
-      const int channel = first + number % kPieces * kPieceChannels;
-      if (channel >= end) continue;
-      float piece[kPieceSums];
-      PixelPair pair;
-      take<0>(number, sums, pixels, piece, pair);
-      inspect(piece, number / kPieces, channel);
-      activate_all<Precision::kForHalves>(activation_, piece, slope_);
-      store(piece, pair, channel, end);
     }
   }
 
-  // Which of a piece's channels a thread's k-th sum of one half is for.
-  __device__ __forceinline__ static int channel_in_piece(int k) { return k / 2 * 8 + threadIdx.x % 4 * 2 + k % 2; }
+  template <int kCount, class PixelOffset>
+  __device__ __forceinline__ void finish(const float (&sums)[2][kCount], int first, int end,
+                                         char* scratch, PixelOffset pixel_offset) const {
+    const Chunks chunks = locate_chunks(pixel_offset);
+#pragma unroll
+    for (int unit = 0; unit < kCount / 16; ++unit, first += kUnitChannels) {
+      if (first >= end) break;
+      float values[32];
+#pragma unroll
+      for (int i = 0; i < 32; ++i) values[i] = sums[i / 16][16 * unit + i % 16];
+      activate_all<Precision::kForHalves>(activation_, values, slope_);
+      uint4 words[4];
+#pragma unroll
+      for (int block = 0; block < 4; ++block) {
+        const float* const v = values + block / 2 * 16 + block % 2 * 2;
+        words[block] = {pack(v[0], v[1]), pack(v[4], v[5]), pack(v[8], v[9]), pack(v[12], v[13])};
+      }
+      if (access_ == plan::OutputAccess::kSingly) {
+        store_singly(words, first, end, scratch, chunks.pixels[0]);
+        continue;
+      }
+      to_chunks(words, scratch);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int offset = chunks.offset(i, first, end);
+        if (offset >= 0) *reinterpret_cast<uint4*>(y_ + offset) = words[i];
+      }
+    }
+  }
 
  private:
-  template <int kTiles, int kPieces, class Body>
-  __device__ __forceinline__ static void each_half(Body body) {
+  // A thread's four chunks of each unit.
+  struct Chunks {
+    __device__ __forceinline__ int offset(int i, int first, int end) const {
+      const int channel = first + channels[i];
+      return pixels[i] >= 0 && channel < end ? pixels[i] + channel * channel_stride : -1;
+    }
+
+    int pixels[4];
+    int channels[4];
+    int channel_stride;
+  };
+
+  template <class PixelOffset>
+  __device__ __forceinline__ Chunks locate_chunks(PixelOffset pixel_offset) const {
+    const int lane = threadIdx.x % 32;
+    Chunks chunks{{}, {}, channel_stride_};
+    if (access_ == plan::OutputAccess::kPixelChunks) {
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles * kPieces; ++i) body(i / (2 * kPieces), i / 2 % kPieces, i % 2);
+      for (int i = 0; i < 4; ++i) {
+        chunks.pixels[i] = pixel_offset(8 * i + lane / 4);
+        chunks.channels[i] = lane % 4 * 8;
+      }
+    } else {
+      const int pixel = pixel_offset(access_ == plan::OutputAccess::kSingly ? lane : lane % 4 * 8);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        chunks.pixels[i] = pixel;
+        chunks.channels[i] = channel_of(8 * i + lane / 4);
+      }
+    }
+    return chunks;
   }
 
-  // Registers cannot be indexed, so this branches. The moves are opaque, or it would become selects.
-  template <int kNumber, int kTiles, int kCount>
-  __device__ __forceinline__ static void take(int number, const float (&sums)[kTiles][kCount],
-                                              const PixelPair (&pixels)[kTiles],
-                                              float (&piece)[kPieceSums], PixelPair& pair) {
-    constexpr int kPieces = kCount / kPieceSums;
-    if constexpr (kNumber + 1 < kTiles * kPieces) {
-      if (number != kNumber) return take<kNumber + 1>(number, sums, pixels, piece, pair);
-    }
-    pair = pixels[kNumber / kPieces];
+  // The scratch tile has a row for each column of the unit, of four blocks of eight pixels.
+  __device__ __forceinline__ static char* in_scratch(char* scratch, int row, int block) {
+    return scratch + row * 64 + (block ^ (row / 2 % 4)) * kChunkBytes;
+  }
+
+  // Word j of `words[b]` is a thread's part of the 8 x 8 matrix of pixel block b and column block
+  // j.
+  __device__ __forceinline__ static void to_scratch(const uint4 (&words)[4], char* scratch) {
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kPieceSums; ++i) {
-      asm volatile("mov.f32 %0, %1;" : "=f"(piece[i]) : "f"(sums[kNumber / kPieces][kNumber % kPieces * kPieceSums + i]));
+    for (int block = 0; block < 4; ++block) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       shared_address(in_scratch(scratch, lane, block))),
+                   "r"(words[block].x), "r"(words[block].y), "r"(words[block].z),
+                   "r"(words[block].w)
+                   : "memory");
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void to_chunks(uint4 (&words)[4], char* scratch) const {
+    if (access_ == plan::OutputAccess::kPixelChunks) return transpose_in_quads(words);
+    to_scratch(words, scratch);
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      words[i] = *reinterpret_cast<uint4*>(in_scratch(scratch, 8 * i + lane / 4, lane % 4));
+  }
+
+  __device__ __forceinline__ void from_chunks(uint4 (&words)[4], char* scratch) const {
+    if (access_ == plan::OutputAccess::kPixelChunks) return transpose_in_quads(words);
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      *reinterpret_cast<uint4*>(in_scratch(scratch, 8 * i + lane / 4, lane % 4)) = words[i];
+    __syncwarp();
+#pragma unroll
+    for (int block = 0; block < 4; ++block) {
+      words[block] =
+          RegisterMatrix::load<true>(shared_address(in_scratch(scratch, lane, block))).words;
     }
   }
 
   // Word j of lane i trades places with word i of lane j, among each four lanes.
-  __device__ __forceinline__ static uint4 transpose_in_quad(uint4 words) {
+  __device__ __forceinline__ static void transpose_in_quads(uint4 (&words)[4]) {
     const auto trade = [](unsigned& low, unsigned& high, int distance) {
       const bool upper = threadIdx.x & distance;
       const unsigned received = __shfl_xor_sync(~0U, upper ? low : high, distance);
       low = upper ? received : low;
       high = upper ? high : received;
     };
-    trade(words.x, words.y, 1);
-    trade(words.z, words.w, 1);
-    trade(words.x, words.z, 2);
-    trade(words.y, words.w, 2);
-    return words;
+#pragma unroll
+    for (int i = 0; i < (kPermuted ? 0 : 4); ++i) {
+      trade(words[i].x, words[i].y, 1);
+      trade(words[i].z, words[i].w, 1);
+      trade(words[i].x, words[i].z, 2);
+      trade(words[i].y, words[i].w, 2);
+    }
   }
 
-  __device__ __forceinline__ static unsigned transpose_block(unsigned word) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
-    return word;
+  // `pixel` is the offset of the lane's own. Lanes run along whatever is longer and contiguous.
+  __device__ __forceinline__ void store_singly(const uint4 (&words)[4], int first, int end,
+                                               char* scratch, int pixel) const {
+    to_scratch(words, scratch);
+    const int lane = threadIdx.x % 32;
+    const int count = min(end - first, kUnitChannels);
+    const auto value = [&](int channel, int p) {  // the permutation is its own inverse
+      return *reinterpret_cast<const T*>(in_scratch(scratch, channel_of(channel), p / 8) +
+                                         p % 8 * 2);
+    };
+    if (channel_stride_ == 1 && count > 8) {
+#pragma unroll 8
+      for (int p = 0; p < 32; ++p) {
+        const int offset = __shfl_sync(~0U, pixel, p);
+        if (offset >= 0 && lane < count) y_[offset + first + lane] = value(lane, p);
+      }
+    } else if (pixel >= 0) {
+      T* const out = y_ + pixel + first * channel_stride_;
+#pragma unroll
+      for (int channel = 0; channel < kUnitChannels; ++channel) {
+        if (channel % 4 == 0 && channel >= count) break;
+        if (channel < count) out[channel * channel_stride_] = value(channel, lane);
+      }
+    }
   }
 
   __device__ __forceinline__ static unsigned pack(float low, float high) {
@@ -172,68 +249,13 @@ class ConvOutput {
     return word;
   }
 
-  __device__ __forceinline__ void store(const float (&piece)[kPieceSums], PixelPair pixels, int first,
-                                        int end) const {
-    const int lane = threadIdx.x % 32;
-    uint4 halves[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float* const sums = piece + 2 * half;
-      halves[half] = {pack(sums[0], sums[1]), pack(sums[4], sums[5]), pack(sums[8], sums[9]),
-                      pack(sums[12], sums[13])};
-    }
-    if (pixel_chunks_) {
-      const int channel = first + lane % 4 * 8;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const uint4 words = transpose_in_quad(halves[half]);
-        if (pixels.offsets[half] >= 0 && channel < end) {
-          *reinterpret_cast<uint4*>(y_ + pixels.offsets[half] + channel) = words;
-        }
-      }
-      return;
-    }
-
-    // Each half is a chunk of a plane if its eight pixels follow each other from an aligned start.
-    const int64_t starts[] = {pixels.offsets[0] - lane / 4, pixels.offsets[1] - lane / 4};
-    const auto is_chunk = [&](int half) {
-      const int64_t start = __shfl_sync(~0U, starts[half], 0);
-      return start >= 0 && start % 8 == 0 && starts[half] == start;
-    };
-    if (plane_chunks_ && __all_sync(~0U, is_chunk(0) & is_chunk(1))) {
-      const auto store_16_channels = [&](int from, uint4 blocks) {
-        const uint4 words = transpose_in_quad({transpose_block(blocks.x), transpose_block(blocks.y),
-                                               transpose_block(blocks.z), transpose_block(blocks.w)});
-        const int channel = from + lane / 2 % 2 * 8 + lane / 4;
-        if (channel < end) {
-          *reinterpret_cast<uint4*>(y_ + (lane % 2 ? starts[1] : starts[0]) + channel * channel_stride_) = words;
-        }
-      };
-      store_16_channels(first, {halves[0].x, halves[1].x, halves[0].y, halves[1].y});
-      store_16_channels(first + 16, {halves[0].z, halves[1].z, halves[0].w, halves[1].w});
-      return;
-    }
-#pragma unroll
-    for (int k = 0; k < 16; ++k) {
-      const int64_t pixel = pixels.offsets[k % 2];
-      const int channel = first + channel_in_piece(k / 2);
-      if (pixel >= 0 && channel < end) {
-        y_[pixel + channel * channel_stride_] = Chunk<T>::from_words(halves[k % 2]).values[k / 2];
-      }
-    }
-  }
-
   T* y_;
   const T* bias_;
   const T* residual_;
-  int64_t sample_stride_;
-  int64_t channel_stride_;
-  int64_t position_stride_;
+  int channel_stride_;
   float slope_;
   plan::Activation activation_;
-  bool pixel_chunks_;  // whether eight channels of a pixel are an aligned chunk
-  bool plane_chunks_;  // whether eight pixels of a plane can be
-  bool residual_chunks_;
+  plan::OutputAccess access_;
 };
 
 }  // namespace myops::kernels

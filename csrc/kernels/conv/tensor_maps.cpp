@@ -33,7 +33,8 @@ CUtensorMap checked(CUresult status, CUtensorMap map, uint64_t tensor_bytes) {
 }  // namespace
 
 CUtensorMap pixel_map(const plan::GemmConvPlan& plan, void* x) {
-  static const auto encode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
+  static const auto encode =
+      driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const plan::BoxWindow& window = plan.window;
   const int dims = plan.spatial_dims;
   cuuint64_t sizes[5] = {static_cast<cuuint64_t>(plan.in_channels)};
@@ -53,15 +54,17 @@ CUtensorMap pixel_map(const plan::GemmConvPlan& plan, void* x) {
   for (int i = 0; i < dims + 2; ++i) pitches[i] = sizes[i] * (i == 0 ? 2 : pitches[i - 1]);
 
   CUtensorMap map;
-  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, dims + 2, x, sizes, pitches, lower, upper,
-                                 plan::kGemmChannels, plan::kGemmPixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                 CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, dims + 2, x, sizes, pitches, lower, upper,
+             plan::kGemmChannels, plan::kGemmPixels, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return checked(status, map, pitches[dims + 1]);
 }
 
 CUtensorMap filter_map(const plan::GemmConvPlan& plan, void* weight) {
-  static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
+  static const auto encode =
+      driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   const cuuint64_t sizes[] = {static_cast<cuuint64_t>(plan.in_channels),
                               static_cast<cuuint64_t>(plan.window.filter.count()),
                               static_cast<cuuint64_t>(plan.out_channels)};
@@ -70,9 +73,10 @@ CUtensorMap filter_map(const plan::GemmConvPlan& plan, void* weight) {
   const cuuint32_t steps[] = {1, 1, 1};
 
   CUtensorMap map;
-  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, weight, sizes, pitches, box, steps,
-                                 CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, weight, sizes, pitches, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return checked(status, map, pitches[1] * sizes[2]);
 }
 

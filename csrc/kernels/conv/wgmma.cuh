@@ -24,17 +24,20 @@ void with_half_type(plan::DType type, Visitor visit) {
 // An operand in shared memory, made of blocks of 8 rows of 16 bytes.
 struct SharedMatrix {
   // Blocks are contiguous; the pitches lead to the next one along the sum and across it.
-  __device__ __forceinline__ static SharedMatrix blocks(unsigned address, unsigned along, unsigned across) {
+  __device__ __forceinline__ static SharedMatrix blocks(unsigned address, unsigned along,
+                                                        unsigned across) {
     return {address >> 4 | along >> 4 << 16, across >> 4};
   }
 
   // Rows of 128 bytes, as the tensor memory accelerator swizzles them.
-  __device__ __forceinline__ static SharedMatrix swizzled(unsigned address) {
-    const SharedMatrix plain = blocks(address, 16, 1024);
+  __device__ __forceinline__ static SharedMatrix swizzled(unsigned address, unsigned across) {
+    const SharedMatrix plain = blocks(address, 16, across);
     return {plain.low, plain.high | 1U << 30};
   }
 
-  __device__ __forceinline__ SharedMatrix operator+(unsigned bytes) const { return {low + (bytes >> 4), high}; }
+  __device__ __forceinline__ SharedMatrix operator+(unsigned bytes) const {
+    return {low + (bytes >> 4), high};
+  }
   __device__ __forceinline__ uint64_t bits() const { return uint64_t{high} << 32 | low; }
 
   unsigned low;
@@ -107,7 +110,9 @@ __device__ __forceinline__ void multiply_add(float (&sums)[kCount], SharedMatrix
 // clang-format on
 
 // Products are issued in batches, between these two calls, and run asynchronously.
-__device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void begin_products() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
 
 __device__ __forceinline__ void end_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -123,7 +128,8 @@ __device__ __forceinline__ void wait_for_products() {
 template <int kTiles, int kCount>
 __device__ __forceinline__ void pin(float (&sums)[kTiles][kCount]) {
 #pragma unroll
-  for (int i = 0; i < kTiles * kCount; ++i) asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
+  for (int i = 0; i < kTiles * kCount; ++i)
+    asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
 }
 
 // Makes this thread's writes to shared memory visible to the products that follow a barrier.

@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(kThreads)
     const Math<T> shared = convert<Math<T>>(bias[channel]);
 #pragma unroll
     for (Math<T>& value : values) value += shared;
-  } else if (bias && channels.run == 1 && channel + kSize <= channels.count && skew_of(bias + channel) == 0) {
+  } else if (bias && channels.run == 1 && channel + kSize <= channels.count &&
+             skew_of(bias + channel) == 0) {
     const uint4 words = Chunk<T>::load(bias + channel).words();
 #pragma unroll
     for (int k = 0; k < kSize; ++k) values[k] += widen<T>(words, k);

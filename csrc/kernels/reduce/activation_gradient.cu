@@ -17,8 +17,8 @@ constexpr int kThreads = 256;
 int vector_size(const ActivationGradient& problem) {
   const int element = plan::size_of(problem.type);
   const int64_t run = problem.shape.columns == 1 ? problem.shape.rows : problem.shape.columns;
-  const int bytes = plan::alignment_of(run * element | skew_of(problem.gradient) | skew_of(problem.saved) |
-                                       skew_of(problem.result));
+  const int bytes = plan::alignment_of(run * element | skew_of(problem.gradient) |
+                                       skew_of(problem.saved) | skew_of(problem.result));
   return bytes >= kChunkBytes / 2 ? bytes / element : 1;
 }
 
@@ -30,20 +30,23 @@ struct Walk {
 };
 
 template <class T, int kSize>
-__global__ void __launch_bounds__(kThreads) activation_gradient_kernel(const ActivationGradient problem, const Walk walk) {
+__global__ void __launch_bounds__(kThreads)
+    activation_gradient_kernel(const ActivationGradient problem, const Walk walk) {
   constexpr int kLoadsInFlight = kSize * sizeof(T) == kChunkBytes ? 2 : 4;
   struct alignas(kSize * sizeof(T)) Vector {
     T values[kSize];
   };
   const plan::Slabs& shape = problem.shape;
   const bool channels_last = shape.columns == 1;
-  const int64_t channel = channels_last ? (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kSize : blockIdx.x;
+  const int64_t channel =
+      channels_last ? (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * kSize : blockIdx.x;
   const int64_t items = channel < shape.rows ? walk.items : 0;
   const int64_t step = int64_t{gridDim.y} * kLoadsInFlight * blockDim.y;
   wait_for_stream();
 
   Sum<T> sums[kSize];
-  for (int64_t first = int64_t{blockIdx.y} * kLoadsInFlight * blockDim.y + threadIdx.y; first < items; first += step) {
+  for (int64_t first = int64_t{blockIdx.y} * kLoadsInFlight * blockDim.y + threadIdx.y;
+       first < items; first += step) {
     int64_t offsets[kLoadsInFlight];
     Vector gradients[kLoadsInFlight];
     Vector saved[kLoadsInFlight];
@@ -51,9 +54,12 @@ __global__ void __launch_bounds__(kThreads) activation_gradient_kernel(const Act
     for (int i = 0; i < kLoadsInFlight; ++i) {
       const int64_t item = min(first + i * blockDim.y, items - 1);
       const int64_t outer = walk.by_run.divide(item);
-      offsets[i] = (outer * shape.rows + channel) * shape.columns + (item - outer * walk.run) * kSize;
-      gradients[i] = *reinterpret_cast<const Vector*>(static_cast<const T*>(problem.gradient) + offsets[i]);
-      saved[i] = *reinterpret_cast<const Vector*>(static_cast<const T*>(problem.saved) + offsets[i]);
+      offsets[i] =
+          (outer * shape.rows + channel) * shape.columns + (item - outer * walk.run) * kSize;
+      gradients[i] =
+          *reinterpret_cast<const Vector*>(static_cast<const T*>(problem.gradient) + offsets[i]);
+      saved[i] =
+          *reinterpret_cast<const Vector*>(static_cast<const T*>(problem.saved) + offsets[i]);
     }
     Math<T> values[kLoadsInFlight * kSize];
     Math<T> points[kLoadsInFlight * kSize];
@@ -62,7 +68,8 @@ __global__ void __launch_bounds__(kThreads) activation_gradient_kernel(const Act
       values[k] = convert<Math<T>>(gradients[k / kSize].values[k % kSize]);
       points[k] = convert<Math<T>>(saved[k / kSize].values[k % kSize]);
     }
-    differentiate_all<kPrecisionFor<T>>(problem.activation, values, points, static_cast<Math<T>>(problem.slope));
+    differentiate_all<kPrecisionFor<T>>(problem.activation, values, points,
+                                        static_cast<Math<T>>(problem.slope));
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
       if (first + i * blockDim.y >= items) break;
@@ -101,7 +108,8 @@ __global__ void __launch_bounds__(kThreads) activation_gradient_kernel(const Act
 
 }  // namespace
 
-plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem, const plan::Device& device) {
+plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem,
+                                          const plan::Device& device) {
   const plan::Slabs& shape = problem.shape;
   const int size = vector_size(problem);
   const bool channels_last = shape.columns == 1;
@@ -112,7 +120,8 @@ plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem, con
   const int64_t items = shape.slabs * plan::ceil_div(shape.columns, size);
   // One wave of blocks that interleave, or several if the channels alone nearly make one.
   const int64_t resident = plan::resident_blocks(device, block);
-  const int64_t wanted = 8 * tiles < resident ? resident / tiles : plan::ceil_div(4 * resident, tiles);
+  const int64_t wanted =
+      8 * tiles < resident ? resident / tiles : plan::ceil_div(4 * resident, tiles);
   const int64_t pieces = std::clamp<int64_t>(items / (4 * block.threads.y), 1, wanted);
   return {.strategy = plan::ReduceStrategy::kColumns,
           .type = problem.type,
@@ -126,12 +135,13 @@ plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem, con
           .launch = plan::launch_config(device, {tiles, pieces}, {1}, block)};
 }
 
-void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan, void* workspace,
-                         const Stream& stream) {
+void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan,
+                         void* workspace, const Stream& stream) {
   const int size = vector_size(problem);
   const int64_t run = plan::ceil_div(problem.shape.columns, size);
   const ReduceBuffers buffers{problem.sums, nullptr, workspace};
-  const Walk walk{plan.count, run, plan::Divider<int64_t>(run), Results(plan, buffers, plan.parts() > 1)};
+  const Walk walk{plan.count, run, plan::Divider<int64_t>(run),
+                  Results(plan, buffers, plan.parts() > 1)};
   with_type(problem.type, [&]<class T>(T) {
     constexpr int kWhole = Chunk<T>::kSize;
     auto* kernel = activation_gradient_kernel<T, 1>;

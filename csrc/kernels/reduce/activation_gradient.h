@@ -20,9 +20,10 @@ struct ActivationGradient {
 };
 
 // Its workspace_bytes() is what `activation_gradient` needs if there are sums.
-plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem, const plan::Device& device);
+plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem,
+                                          const plan::Device& device);
 
-void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan, void* workspace,
-                         const Stream& stream);
+void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan,
+                         void* workspace, const Stream& stream);
 
 }  // namespace myops::kernels

@@ -117,7 +117,8 @@ History::History(std::initializer_list<Tensor> inputs) {
   if (autograd::compute_requires_grad(tensors)) edges_ = autograd::collect_next_edges(tensors);
 }
 
-void History::record(const char* name, const Tensors& outputs, Backward backward, Saved saved, c10::function_ref<void()> set_tangents) {
+void History::record(const char* name, const Tensors& outputs, Backward backward, Saved saved,
+                     c10::function_ref<void()> set_tangents) {
   const auto node = make_node<BackwardNode>(name, backward, std::move(edges_));
   autograd::set_history(outputs, node);
   set_tangents();

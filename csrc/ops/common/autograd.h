@@ -35,8 +35,9 @@ class History {
 
   // An operator that saves an output must give it its tangent in `set_tangents`, which runs after
   // the outputs are connected and before they are saved.
-  void record(const char* name, const Tensors& outputs, Backward backward, Saved saved,
-              c10::function_ref<void()> set_tangents = [] {});
+  void record(
+      const char* name, const Tensors& outputs, Backward backward, Saved saved,
+      c10::function_ref<void()> set_tangents = [] {});
   void record_in_place(const char* name, const Tensor& changed, Backward backward, Saved saved);
 
  private:

@@ -11,7 +11,8 @@ namespace {
 
 using plan::Activation;
 
-Tensor times_derivative(const Tensor& gradient, const Tensor& saved, Activation activation, double slope) {
+Tensor times_derivative(const Tensor& gradient, const Tensor& saved, Activation activation,
+                        double slope) {
   switch (activation) {
     case Activation::kRelu:
       return at::threshold_backward(gradient, saved, 0);
@@ -37,8 +38,8 @@ Tensor times_derivative(const Tensor& gradient, const Tensor& saved, Activation 
 }
 
 // In ATen operators, which serves the CPU, higher derivatives and vmap alike.
-TensorPair composed(const Tensor& gradient, const Tensor& saved, std::string_view name, double slope,
-                    bool sum_channels) {
+TensorPair composed(const Tensor& gradient, const Tensor& saved, std::string_view name,
+                    double slope, bool sum_channels) {
   Tensor before = times_derivative(gradient, saved, check_activation("conv", name), slope);
   if (before.defined()) before = in_order(before, order_of(saved));
   Order dims = contiguous_order(gradient.dim());
@@ -53,9 +54,10 @@ TensorPair on_cpu(const Tensor& gradient, const Tensor& saved, std::string_view 
   return {conform(before, computed), conform(sums, computed_sums)};
 }
 
-TensorPair with_autograd(const Tensor& gradient, const Tensor& saved, std::string_view name, double slope,
-                         bool sum_channels) {
-  if (History{gradient, saved}.wanted() || tangent_of(gradient).defined() || tangent_of(saved).defined()) {
+TensorPair with_autograd(const Tensor& gradient, const Tensor& saved, std::string_view name,
+                         double slope, bool sum_channels) {
+  if (History{gradient, saved}.wanted() || tangent_of(gradient).defined() ||
+      tangent_of(saved).defined()) {
     return composed(gradient, saved, name, slope, sum_channels);
   }
   return below_autograd(activation_backward, gradient, saved, name, slope, sum_channels);
@@ -91,15 +93,17 @@ Tensor activate(const Tensor& x, Activation activation, double slope) {
   }
 }
 
-TensorPair activation_backward_meta(const Tensor& gradient, const Tensor& saved, std::string_view name,
-                                    double /*slope*/, bool sum_channels) {
+TensorPair activation_backward_meta(const Tensor& gradient, const Tensor& saved,
+                                    std::string_view name, double /*slope*/, bool sum_channels) {
   check_float("_activation_backward", "gradient", gradient);
-  TORCH_CHECK(gradient.dim() >= 3 && gradient.sym_sizes() == saved.sym_sizes() &&
-                  gradient.dtype() == saved.dtype() && gradient.device() == saved.device(),
-              "_activation_backward: expected gradient and saved to be like a convolution's output");
+  TORCH_CHECK(
+      gradient.dim() >= 3 && gradient.sym_sizes() == saved.sym_sizes() &&
+          gradient.dtype() == saved.dtype() && gradient.device() == saved.device(),
+      "_activation_backward: expected gradient and saved to be like a convolution's output");
   const bool activates = check_activation("conv", name) != Activation::kNone;
   const int64_t rank = saved.dim();
-  const Order order = order_of(saved).back() == 1 ? channels_last_order(rank) : contiguous_order(rank);
+  const Order order =
+      order_of(saved).back() == 1 ? channels_last_order(rank) : contiguous_order(rank);
   return {activates ? empty_in_order(saved, saved.sym_sizes(), order) : Tensor(),
           sum_channels ? empty_in_order(saved, saved.sym_size(1), {0}) : Tensor()};
 }

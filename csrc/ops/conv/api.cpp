@@ -50,8 +50,8 @@ Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor&
                        or_undefined(residual)});
 }
 
-// torch lets output_padding reach the stride if it stays below the dilation. Each whole stride of it
-// is the same as one more zero at the end of the input.
+// torch lets output_padding reach the stride if it stays below the dilation. Each whole stride of
+// it is the same as one more zero at the end of the input.
 Tensor transpose_any_padding(const Conv& conv) {
   check_window(conv);
   Conv reduced = conv;
@@ -111,8 +111,10 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
       "(Tensor, Tensor)");
   define_composite<conv_transpose_kernel<transpose_any_padding>>(
       library,
-      "conv_transpose(Tensor x, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] padding=0, "
-      "int[1] output_padding=0, int groups=1, int[1] dilation=1, str activation=\"none\") -> Tensor");
+      "conv_transpose(Tensor x, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] "
+      "padding=0, "
+      "int[1] output_padding=0, int groups=1, int[1] dilation=1, str activation=\"none\") -> "
+      "Tensor");
   define(library,
          "_conv_transpose(Tensor x, Tensor weight, Tensor? bias, int[] stride, int[] padding, "
          "int[] output_padding, int groups, int[] dilation, str activation) -> Tensor");
@@ -148,8 +150,12 @@ at::Tensor conv_raw(const at::Tensor& x, const at::Tensor& weight,
       residual);
 }
 
-at::Tensor conv_transpose(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef output_padding, int64_t groups, at::IntArrayRef dilation, std::string_view activation) {
-  return ops::Operator<"myops::conv_transpose", decltype(conv_transpose)>{}(x, weight, bias, stride, padding, output_padding, groups, dilation, activation);
+at::Tensor conv_transpose(const at::Tensor& x, const at::Tensor& weight,
+                          const std::optional<at::Tensor>& bias, at::IntArrayRef stride,
+                          at::IntArrayRef padding, at::IntArrayRef output_padding, int64_t groups,
+                          at::IntArrayRef dilation, std::string_view activation) {
+  return ops::Operator<"myops::conv_transpose", decltype(conv_transpose)>{}(
+      x, weight, bias, stride, padding, output_padding, groups, dilation, activation);
 }
 
 }  // namespace myops

@@ -13,10 +13,18 @@ namespace myops::ops {
 namespace {
 
 // The constants that every node here keeps, in this order. A node of the forward pass has all.
-enum Constant : uint8_t { kLists = 4, kGroups = kLists, kActivation, kSlope, kTransposed, kResidualOrder };
+enum Constant : uint8_t {
+  kLists = 4,
+  kGroups = kLists,
+  kActivation,
+  kSlope,
+  kTransposed,
+  kResidualOrder
+};
 
 std::vector<c10::IValue> save(const Window& window) {
-  return {window.stride, window.padding_before, window.padding_after, window.dilation, window.groups};
+  return {window.stride, window.padding_before, window.padding_after, window.dilation,
+          window.groups};
 }
 
 class SavedWindow {
@@ -38,14 +46,17 @@ Tensor output_change(const Conv& at, const Tensor& x_change, const Tensor& weigh
 }
 
 // How the gradients of x and weight change with the given changes to x and weight.
-TensorPair gradient_changes(const ConvBackward& at, const Tensor& x_change, const Tensor& weight_change) {
+TensorPair gradient_changes(const ConvBackward& at, const Tensor& x_change,
+                            const Tensor& weight_change) {
   Tensor for_x;
   Tensor for_weight;
   if (at.wanted[0] && weight_change.defined()) {
-    for_x = std::get<0>(call(ConvBackward{at.gradient, at.x, weight_change, at.window, {true, false}}));
+    for_x =
+        std::get<0>(call(ConvBackward{at.gradient, at.x, weight_change, at.window, {true, false}}));
   }
   if (at.wanted[1] && x_change.defined()) {
-    for_weight = std::get<1>(call(ConvBackward{at.gradient, x_change, at.weight, at.window, {false, true}}));
+    for_weight =
+        std::get<1>(call(ConvBackward{at.gradient, x_change, at.weight, at.window, {false, true}}));
   }
   return {for_x, for_weight};
 }
@@ -58,28 +69,36 @@ TensorPair through_activation(const Tensors& gradients, const Saved& saved, bool
   const Tensor direct = gradients.size() > 1 ? gradients[1] : Tensor();
   Tensor before = gradients[0];
   if (before.defined() && saved.tensors[2].defined()) {
-    if (!direct.defined()) return activation_backward(before, saved.tensors[2], name, slope, for_bias);
+    if (!direct.defined())
+      return activation_backward(before, saved.tensors[2], name, slope, for_bias);
     before = std::get<0>(activation_backward(before, saved.tensors[2], name, slope, false));
   }
   before = plus(before, direct);
-  return {before, for_bias ? std::get<1>(activation_backward(before, before, "none", 0, true)) : Tensor()};
+  return {before,
+          for_bias ? std::get<1>(activation_backward(before, before, "none", 0, true)) : Tensor()};
 }
 
 // Saved: x, weight and what the activation needs; the residual's shape.
-Tensors conv_backward(const Tensors& gradients, const Saved& saved, const std::vector<bool>& needed) {
+Tensors conv_backward(const Tensors& gradients, const Saved& saved,
+                      const std::vector<bool>& needed) {
   const Tensor& x = saved.tensors[0];
   const Tensor& weight = saved.tensors[1];
   const SavedWindow window(saved);
   const auto [gradient, for_bias] = through_activation(gradients, saved, needed[2]);
   Tensors results{{}, {}, for_bias, {}};
   if (saved.constants[kTransposed].toBool()) {
-    if (needed[0]) results[0] = in_order(call(Conv{gradient, weight, {}, window.get()}), order_of(x));
-    if (needed[1]) results[1] = std::get<1>(call(ConvBackward{x, gradient, weight, window.get(), {false, true}}));
+    if (needed[0])
+      results[0] = in_order(call(Conv{gradient, weight, {}, window.get()}), order_of(x));
+    if (needed[1])
+      results[1] =
+          std::get<1>(call(ConvBackward{x, gradient, weight, window.get(), {false, true}}));
   } else if (needed[0] || needed[1]) {
-    std::tie(results[0], results[1]) = call(ConvBackward{gradient, x, weight, window.get(), {needed[0], needed[1]}});
+    std::tie(results[0], results[1]) =
+        call(ConvBackward{gradient, x, weight, window.get(), {needed[0], needed[1]}});
   }
   if (needed[3]) {
-    results[3] = in_order(at::sum_to(gradient, saved.sizes), saved.constants[kResidualOrder].toDimVector());
+    results[3] =
+        in_order(at::sum_to(gradient, saved.sizes), saved.constants[kResidualOrder].toDimVector());
   }
   return results;
 }
@@ -104,7 +123,8 @@ Tensor conv_autograd(const Conv& conv) {
   if (!history.wanted() && !has_tangent) return below_autograd([&] { return call(conv); });
 
   const bool activates = conv.activation != plan::Activation::kNone;
-  const bool keeps_sum = activates && !plan::differentiates_from_output(conv.activation, conv.slope);
+  const bool keeps_sum =
+      activates && !plan::differentiates_from_output(conv.activation, conv.slope);
   const Tensors outputs = below_autograd([&]() -> Tensors {
     if (!keeps_sum) return {call(conv)};
     Conv linear = conv;
@@ -117,7 +137,9 @@ Tensor conv_autograd(const Conv& conv) {
     if (!has_tangent) return;
     Tensor tangent = sum_tangent(conv, outputs[0].sym_sizes());
     if (keeps_sum) set_tangent(outputs[1], tangent);
-    if (activates) tangent = std::get<0>(activation_backward(tangent, primal_of(outputs.back()), name, conv.slope, false));
+    if (activates)
+      tangent = std::get<0>(
+          activation_backward(tangent, primal_of(outputs.back()), name, conv.slope, false));
     set_tangent(outputs[0], tangent);
   };
   if (!history.wanted()) {
@@ -125,7 +147,8 @@ Tensor conv_autograd(const Conv& conv) {
     return outputs[0];
   }
   Saved saved{{conv.x, conv.weight, activates ? outputs.back() : Tensor()}, {}, save(conv.window)};
-  saved.constants.insert(saved.constants.end(), {name, conv.slope, conv.output_padding.has_value()});
+  saved.constants.insert(saved.constants.end(),
+                         {name, conv.slope, conv.output_padding.has_value()});
   if (conv.residual.defined()) {
     saved.sizes = conv.residual.sym_sizes().vec();
     saved.constants.emplace_back(IntArrayRef(order_of(conv.residual)));
@@ -135,12 +158,15 @@ Tensor conv_autograd(const Conv& conv) {
 }
 
 // Saved: the gradient, x and weight.
-Tensors conv_double_backward(const Tensors& gradients, const Saved& saved, const std::vector<bool>& needed) {
+Tensors conv_double_backward(const Tensors& gradients, const Saved& saved,
+                             const std::vector<bool>& needed) {
   const SavedWindow window(saved);
-  const ConvBackward at{saved.tensors[0], saved.tensors[1], saved.tensors[2], window.get(), {needed[1], needed[2]}};
+  const ConvBackward at{
+      saved.tensors[0], saved.tensors[1], saved.tensors[2], window.get(), {needed[1], needed[2]}};
   const auto [for_x, for_weight] = gradient_changes(at, gradients[0], gradients[1]);
   const Conv forward{at.x, at.weight, {}, at.window};
-  return {needed[0] ? output_change(forward, gradients[0], gradients[1]) : Tensor(), for_x, for_weight};
+  return {needed[0] ? output_change(forward, gradients[0], gradients[1]) : Tensor(), for_x,
+          for_weight};
 }
 
 TensorPair conv_backward_autograd(const ConvBackward& backward) {
@@ -165,7 +191,8 @@ TensorPair conv_backward_autograd(const ConvBackward& backward) {
 
 TORCH_LIBRARY_FRAGMENT(myops, library) {
   implement_conv<conv_autograd>(library, Key::Autograd);
-  implement<conv_backward_kernel<conv_backward_autograd>>(library, "_conv_backward", {Key::Autograd});
+  implement<conv_backward_kernel<conv_backward_autograd>>(library, "_conv_backward",
+                                                          {Key::Autograd});
 }
 
 }  // namespace myops::ops

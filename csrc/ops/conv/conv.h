@@ -65,8 +65,13 @@ Tensor conv_kernel(const Tensor& x, const Tensor& weight, const OptionalTensor& 
                    IntArrayRef stride, IntArrayRef padding_before, IntArrayRef padding_after,
                    IntArrayRef dilation, int64_t groups, std::string_view activation, double slope,
                    const OptionalTensor& residual) {
-  return kKernel({x, weight, or_undefined(bias), {stride, padding_before, padding_after, dilation, groups},
-                  check_activation("conv", activation), slope, or_undefined(residual)});
+  return kKernel({x,
+                  weight,
+                  or_undefined(bias),
+                  {stride, padding_before, padding_after, dilation, groups},
+                  check_activation("conv", activation),
+                  slope,
+                  or_undefined(residual)});
 }
 
 inline constexpr double kDefaultSlope = 0.01;  // of torch's leaky_relu
@@ -75,15 +80,23 @@ template <Tensor (*kKernel)(const Conv&)>
 Tensor conv_transpose_kernel(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                              IntArrayRef stride, IntArrayRef padding, IntArrayRef output_padding,
                              int64_t groups, IntArrayRef dilation, std::string_view activation) {
-  return kKernel({x, weight, or_undefined(bias), {stride, padding, padding, dilation, groups},
-                  check_activation("conv_transpose", activation), kDefaultSlope, {}, output_padding});
+  return kKernel({x,
+                  weight,
+                  or_undefined(bias),
+                  {stride, padding, padding, dilation, groups},
+                  check_activation("conv_transpose", activation),
+                  kDefaultSlope,
+                  {},
+                  output_padding});
 }
 
 template <TensorPair (*kKernel)(const ConvBackward&)>
 TensorPair conv_backward_kernel(const Tensor& gradient, const Tensor& x, const Tensor& weight,
-                                IntArrayRef stride, IntArrayRef padding_before, IntArrayRef padding_after,
-                                IntArrayRef dilation, int64_t groups, PairMask wanted) {
-  return kKernel({gradient, x, weight, {stride, padding_before, padding_after, dilation, groups}, wanted});
+                                IntArrayRef stride, IntArrayRef padding_before,
+                                IntArrayRef padding_after, IntArrayRef dilation, int64_t groups,
+                                PairMask wanted) {
+  return kKernel(
+      {gradient, x, weight, {stride, padding_before, padding_after, dilation, groups}, wanted});
 }
 
 template <Tensor (*kKernel)(const Conv&)>
@@ -93,7 +106,9 @@ void implement_conv(torch::Library& library, Key key) {
 }
 
 // Entry `dim` of one of a window's lists.
-inline int64_t along(IntArrayRef values, int64_t dim) { return values[values.size() == 1 ? 0 : dim]; }
+inline int64_t along(IntArrayRef values, int64_t dim) {
+  return values[values.size() == 1 ? 0 : dim];
+}
 
 // Checks the window's lists against the weight's rank.
 void check_window(const Conv& conv);

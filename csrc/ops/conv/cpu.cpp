@@ -37,9 +37,10 @@ Tensor forward(const Conv& conv) {
   const Window& window = conv.window;
   const EvenPadding even(window, conv.x.dim() - 2);
   constexpr int64_t kNone = 0;
-  const Tensor sums = at::convolution(even.pad(conv.x), conv.weight, if_defined(conv.bias), window.stride,
-                                      even.padding, window.dilation, conv.output_padding.has_value(),
-                                      conv.output_padding.value_or(kNone), window.groups);
+  const Tensor sums =
+      at::convolution(even.pad(conv.x), conv.weight, if_defined(conv.bias), window.stride,
+                      even.padding, window.dilation, conv.output_padding.has_value(),
+                      conv.output_padding.value_or(kNone), window.groups);
   if (conv.residual.defined()) sums.add_(conv.residual);
   return conform(output, activate(sums, conv.activation, conv.slope));
 }
@@ -49,10 +50,11 @@ TensorPair backward(const ConvBackward& arguments) {
   const TensorPair results = conv_backward_meta(arguments);
   if (gradient.numel() == 0) return zeroed(results);
   const EvenPadding even(window, x.dim() - 2);
-  const auto [for_x, for_weight, for_bias] =
-      at::convolution_backward(gradient, even.pad(x), weight, std::nullopt, window.stride, even.padding,
-                               window.dilation, false, 0, window.groups, {wanted[0], wanted[1], false});
-  return {conform(std::get<0>(results), even.pad(for_x, -1)), conform(std::get<1>(results), for_weight)};
+  const auto [for_x, for_weight, for_bias] = at::convolution_backward(
+      gradient, even.pad(x), weight, std::nullopt, window.stride, even.padding, window.dilation,
+      false, 0, window.groups, {wanted[0], wanted[1], false});
+  return {conform(std::get<0>(results), even.pad(for_x, -1)),
+          conform(std::get<1>(results), for_weight)};
 }
 
 }  // namespace

@@ -13,16 +13,16 @@ constexpr int64_t kMaxWindowValue = int64_t{1} << 24;
 void check_like_x(const Conv& conv, const char* name, const Tensor& tensor) {
   TORCH_CHECK(tensor.scalar_type() == conv.x.scalar_type(), conv.name(), ": ", name, " has dtype ",
               tensor.scalar_type(), ", expected x's ", conv.x.scalar_type());
-  TORCH_CHECK(tensor.device() == conv.x.device(), conv.name(), ": ", name, " is on ", tensor.device(),
-              ", expected x's device, ", conv.x.device());
+  TORCH_CHECK(tensor.device() == conv.x.device(), conv.name(), ": ", name, " is on ",
+              tensor.device(), ", expected x's device, ", conv.x.device());
 }
 
 SymInt output_channels(const Conv& conv) {
   const int64_t groups = conv.window.groups;
   const SymInt filters = conv.weight.sym_size(0);
   TORCH_CHECK(groups > 0, conv.name(), ": groups is ", groups, ", expected 1 or more");
-  TORCH_SYM_CHECK(filters.sym_gt(0) & (filters % groups).sym_eq(0), conv.name(), ": weight has ", filters,
-                  conv.output_padding ? " input" : " output",
+  TORCH_SYM_CHECK(filters.sym_gt(0) & (filters % groups).sym_eq(0), conv.name(), ": weight has ",
+                  filters, conv.output_padding ? " input" : " output",
                   " channels, expected a positive multiple of groups, ", groups);
   const SymInt others = conv.weight.sym_size(1) * groups;
   const SymInt inputs = conv.output_padding ? filters : others;
@@ -38,14 +38,16 @@ SymInt output_size(const Conv& conv, int64_t dim) {
   const Window& window = conv.window;
   const SymInt size = conv.x.sym_size(dim + 2);
   const SymInt taps = conv.weight.sym_size(dim + 2);
-  TORCH_SYM_CHECK(size.sym_gt(0) & taps.sym_gt(0), conv.name(), ": x has shape ", conv.x.sym_sizes(),
-                  " and weight ", conv.weight.sym_sizes(), ", expected spatial dimensions that are not empty");
+  TORCH_SYM_CHECK(size.sym_gt(0) & taps.sym_gt(0), conv.name(), ": x has shape ",
+                  conv.x.sym_sizes(), " and weight ", conv.weight.sym_sizes(),
+                  ", expected spatial dimensions that are not empty");
   const int64_t stride = along(window.stride, dim);
   const int64_t padding = along(window.padding_before, dim) + along(window.padding_after, dim);
   const SymInt reach = (taps - 1) * along(window.dilation, dim) + 1;
   if (!conv.output_padding) {
     TORCH_SYM_CHECK((size + padding).sym_ge(reach), "conv: dimension ", dim + 2, " of x has size ",
-                    size + padding, " with padding, expected at least the dilated weight's ", reach);
+                    size + padding, " with padding, expected at least the dilated weight's ",
+                    reach);
     return (size + padding - reach) / stride + 1;
   }
   const int64_t extra = along(*conv.output_padding, dim);
@@ -79,11 +81,11 @@ void check_window(const Conv& conv) {
   TORCH_CHECK(1 <= dims && dims <= 3, conv.name(), ": weight has shape ", conv.weight.sym_sizes(),
               ", expected two channel dimensions and 1 to 3 spatial dimensions");
   const auto check = [&](const char* name, IntArrayRef values, int64_t least) {
-    TORCH_CHECK(values.size() == 1 || std::ssize(values) == dims, conv.name(), ": ", name, " is ", values,
-                ", expected one entry or ", dims);
+    TORCH_CHECK(values.size() == 1 || std::ssize(values) == dims, conv.name(), ": ", name, " is ",
+                values, ", expected one entry or ", dims);
     for (const int64_t value : values) {
-      TORCH_CHECK(least <= value && value <= kMaxWindowValue, conv.name(), ": ", name, " is ", values,
-                  ", expected entries from ", least, " to ", kMaxWindowValue);
+      TORCH_CHECK(least <= value && value <= kMaxWindowValue, conv.name(), ": ", name, " is ",
+                  values, ", expected entries from ", least, " to ", kMaxWindowValue);
     }
   };
   check("stride", conv.window.stride, 1);
@@ -120,7 +122,8 @@ Tensor conv_meta(const Conv& conv) {
   }
   const int64_t rank = conv.x.dim();
   return empty_in_order(conv.x, shape,
-                        gives_channels_last(conv.x, conv.weight) ? channels_last_order(rank) : contiguous_order(rank));
+                        gives_channels_last(conv.x, conv.weight) ? channels_last_order(rank)
+                                                                 : contiguous_order(rank));
 }
 
 TensorPair conv_backward_meta(const ConvBackward& backward) {
@@ -130,7 +133,8 @@ TensorPair conv_backward_meta(const ConvBackward& backward) {
   check_like_x(conv, "gradient", gradient);
   TORCH_CHECK(gradient.sym_sizes() == SymIntArrayRef(shape), "conv: gradient has shape ",
               gradient.sym_sizes(), ", expected ", SymIntArrayRef(shape));
-  return {wanted[0] ? empty_dense_like(x) : Tensor(), wanted[1] ? empty_dense_like(weight) : Tensor()};
+  return {wanted[0] ? empty_dense_like(x) : Tensor(),
+          wanted[1] ? empty_dense_like(weight) : Tensor()};
 }
 
 TensorPair zeroed(TensorPair gradients) {

@@ -14,7 +14,8 @@ Tensor conv_autocast(const Conv& conv) {
       at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
   Conv lowered = conv;
   for (Tensor* tensor : {&lowered.x, &lowered.weight, &lowered.bias, &lowered.residual}) {
-    *tensor = at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), *tensor, kDevice);
+    *tensor =
+        at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), *tensor, kDevice);
   }
   return call(lowered);
 }
@@ -61,7 +62,8 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
   implement_conv<conv_autocast<at::kCPU>>(library, Key::AutocastCPU);
   implement_conv<conv_autocast<at::kCUDA>>(library, Key::AutocastCUDA);
   implement_conv<conv_vmap>(library, Key::FuncTorchBatched);
-  implement<conv_backward_kernel<conv_backward_vmap>>(library, "_conv_backward", {Key::FuncTorchBatched});
+  implement<conv_backward_kernel<conv_backward_vmap>>(library, "_conv_backward",
+                                                      {Key::FuncTorchBatched});
 }
 
 }  // namespace myops::ops

@@ -25,7 +25,8 @@ using plan::ConvProblem;
 struct Process {
   plan::Cache<ConvProblem, const Choice> plans{conv_cache::kMaxPlans};
   // The name of the fastest choice, by the GPU's name and the problem's text.
-  plan::Cache<std::pair<std::string, std::string>, const std::string> tunings{conv_cache::kMaxTunings};
+  plan::Cache<std::pair<std::string, std::string>, const std::string> tunings{
+      conv_cache::kMaxTunings};
   std::atomic<int64_t> workspace_limit = int64_t{4} << 30;
 };
 
@@ -36,7 +37,8 @@ Process& process() {
 }
 
 std::pair<std::string, std::string> tuning_key(const ConvProblem& problem) {
-  return {at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(problem.device))->name, c10::str(problem)};
+  return {at::cuda::getDeviceProperties(static_cast<c10::DeviceIndex>(problem.device))->name,
+          c10::str(problem)};
 }
 
 // Up to `count` ways to run an option, in cuDNN's order of preference.
@@ -47,12 +49,14 @@ std::vector<Choice> candidates(const ConvProblem& problem, const ConvOption& opt
   std::vector<Choice> found;
   for (int engine = first_engine; found.size() < count && engines.has(engine); ++engine) {
     auto built = engines.build(engine);
-    if (built && built->workspace_bytes() <= workspace_limit) found.push_back({option, engine, std::move(built)});
+    if (built && built->workspace_bytes() <= workspace_limit)
+      found.push_back({option, engine, std::move(built)});
   }
   return found;
 }
 
-std::optional<Choice> from_tuning(const ConvProblem& problem, const std::vector<ConvOption>& options) {
+std::optional<Choice> from_tuning(const ConvProblem& problem,
+                                  const std::vector<ConvOption>& options) {
   const auto name = process().tunings.find(tuning_key(problem));
   if (!name) return std::nullopt;
   const size_t slash = std::min(name->find('/'), name->size());
@@ -67,7 +71,8 @@ std::optional<Choice> from_tuning(const ConvProblem& problem, const std::vector<
   return std::nullopt;
 }
 
-// Each run pays for its own copies. The GPU is held back first, so that the host's pace is not timed.
+// Each run pays for its own copies. The GPU is held back first, so that the host's pace is not
+// timed.
 float microseconds(const Pass& pass, const Choice& choice, int runs) {
   constexpr int64_t kCyclesToQueueARun = 150'000;
   at::cuda::CUDAEvent start(cudaEventDefault);
@@ -85,14 +90,16 @@ float microseconds(const Pass& pass, const Choice& choice, int runs) {
   return 1000 * start.elapsed_time(stop) / static_cast<float>(runs);
 }
 
-std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem, const std::vector<ConvOption>& options) {
+std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
+                                const std::vector<ConvOption>& options) {
   const int limit = at::globalContext().benchmarkLimitCuDNN();
   std::optional<Choice> best;
   float least = std::numeric_limits<float>::infinity();
   std::ostringstream timings;
   timings << std::fixed << std::setprecision(1);
   for (const ConvOption& option : options) {
-    for (const Choice& choice : candidates(problem, option, limit > 0 ? limit : SIZE_MAX, process().workspace_limit)) {
+    for (const Choice& choice :
+         candidates(problem, option, limit > 0 ? limit : SIZE_MAX, process().workspace_limit)) {
       try {
         microseconds(pass, choice, 1);  // loads the kernels
         float time = microseconds(pass, choice, 1);
@@ -113,31 +120,36 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem, co
 
 Choice by_order(const ConvProblem& problem, const std::vector<ConvOption>& options) {
   for (const ConvOption& option : options) {
-    for (const Choice& choice : candidates(problem, option, 1, process().workspace_limit)) return choice;
+    for (const Choice& choice : candidates(problem, option, 1, process().workspace_limit))
+      return choice;
   }
-  TORCH_CHECK(false, "conv: cuDNN has no engine, within a workspace of ", process().workspace_limit.load(),
-              " bytes, for ", problem);
+  TORCH_CHECK(false, "conv: cuDNN has no engine, within a workspace of ",
+              process().workspace_limit.load(), " bytes, for ", problem);
 }
 
 }  // namespace
 
 std::string Choice::name() const {
-  return cudnn ? c10::str(plan::name_of(option.route), '/', engine) : std::string(plan::name_of(option.route));
+  return cudnn ? c10::str(plan::name_of(option.route), '/', engine)
+               : std::string(plan::name_of(option.route));
 }
 
 std::shared_ptr<const Choice> choose(const Pass& pass) {
   const ConvProblem problem = pass.problem();
   auto cached = process().plans.find(problem);
   if (cached && cached->tuned) return cached;
-  const bool may_time = at::globalContext().benchmarkCuDNN() && !plan::DryRun::active() &&
-                        c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None;
+  const bool may_time =
+      at::globalContext().benchmarkCuDNN() && !plan::DryRun::active() &&
+      c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None;
   if (cached && !may_time) return cached;
 
   const plan::Device& device = pass.stream.device;
-  const std::vector<ConvOption> options = plan::conv_options(problem, device, kernels::has_tensor_core_conv(device));
+  const std::vector<ConvOption> options =
+      plan::conv_options(problem, device, kernels::has_tensor_core_conv(device));
   std::optional<Choice> choice = from_tuning(problem, options);
   if (!choice && may_time) choice = by_timing(pass, problem, options);
-  return process().plans.put(problem, std::make_shared<const Choice>(choice ? *choice : by_order(problem, options)));
+  return process().plans.put(
+      problem, std::make_shared<const Choice>(choice ? *choice : by_order(problem, options)));
 }
 
 std::shared_ptr<const Choice> choose_smaller(const Pass& pass, int64_t bytes) {
@@ -155,8 +167,9 @@ namespace conv_cache {
 std::vector<Plan> plans() {
   std::vector<Plan> listed;
   for (const auto& [problem, choice] : ops::process().plans.entries()) {
-    listed.push_back({c10::str(problem), choice->name(), choice->cudnn ? choice->cudnn->workspace_bytes() : 0,
-                      choice->tuned, choice->timings});
+    listed.push_back({c10::str(problem), choice->name(),
+                      choice->cudnn ? choice->cudnn->workspace_bytes() : 0, choice->tuned,
+                      choice->timings});
   }
   return listed;
 }

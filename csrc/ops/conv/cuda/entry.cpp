@@ -12,7 +12,8 @@ namespace {
 
 using plan::ConvPass;
 
-plan::ConvShape shape_of(const Tensor& x, const Tensor& weight, const Tensor& y, const Window& window) {
+plan::ConvShape shape_of(const Tensor& x, const Tensor& weight, const Tensor& y,
+                         const Window& window) {
   const int64_t dims = x.dim() - 2;
   const auto spatial = [&](IntArrayRef values, int64_t absent) {
     plan::Spatial all{absent, absent, absent};
@@ -41,9 +42,11 @@ Tensor forward(const Conv& conv) {
   Operand y(transposed ? conv.x : output);
   Epilogue epilogue{conv.bias, conv.residual, conv.activation, conv.slope};
   if (conv.bias.defined()) epilogue.bias = in_order(conv.bias, {0});
-  if (conv.residual.defined() && conv.residual.sizes() != output.sizes()) epilogue.residual = conv.residual.expand_as(output);
-  run({transposed ? ConvPass::kInputGradient : ConvPass::kForward, shape_of(x.given(), conv.weight, y.given(), conv.window),
-       x, weight, y, std::move(epilogue), device.stream()});
+  if (conv.residual.defined() && conv.residual.sizes() != output.sizes())
+    epilogue.residual = conv.residual.expand_as(output);
+  run({transposed ? ConvPass::kInputGradient : ConvPass::kForward,
+       shape_of(x.given(), conv.weight, y.given(), conv.window), x, weight, y, std::move(epilogue),
+       device.stream()});
   return output;
 }
 
@@ -51,7 +54,8 @@ TensorPair backward(const ConvBackward& arguments) {
   TensorPair results = conv_backward_meta(arguments);
   if (arguments.gradient.numel() == 0) return zeroed(results);
   const OnDevice device(arguments.x);
-  const plan::ConvShape shape = shape_of(arguments.x, arguments.weight, arguments.gradient, arguments.window);
+  const plan::ConvShape shape =
+      shape_of(arguments.x, arguments.weight, arguments.gradient, arguments.window);
   Operand y(arguments.gradient);
   if (arguments.wanted[1]) {
     Operand x(arguments.x);
@@ -66,8 +70,8 @@ TensorPair backward(const ConvBackward& arguments) {
   return results;
 }
 
-TensorPair activation_gradient(const Tensor& gradient, const Tensor& saved, std::string_view name, double slope,
-                               bool sum_channels) {
+TensorPair activation_gradient(const Tensor& gradient, const Tensor& saved, std::string_view name,
+                               double slope, bool sum_channels) {
   TensorPair results = activation_backward_meta(gradient, saved, name, slope, sum_channels);
   const auto& [before, sums] = results;
   if (gradient.numel() == 0) return zeroed(results);

@@ -26,9 +26,10 @@ Tensor residual_in(const Epilogue& epilogue, bool channels_last) {
 }
 
 kernels::ConvTensor describe(const Tensor& dense, bool channels_last) {
-  const int64_t channels = dense.size(1);
-  const int64_t sample = dense.numel() / dense.size(0);
-  return {pointer(dense), sample, channels_last ? 1 : sample / channels, channels_last ? channels : 1};
+  const auto channels = static_cast<int>(dense.size(1));
+  const auto sample = static_cast<int>(dense.numel() / dense.size(0));
+  return {pointer(dense), sample, channels_last ? 1 : sample / channels,
+          channels_last ? channels : 1};
 }
 
 // The weight of the adjoint convolution, channels last and with its taps still in order.
@@ -36,8 +37,10 @@ Tensor adjoint_weight(const Tensor& weight, int64_t groups) {
   at::DimVector sizes(weight.sizes());
   sizes[0] = weight.size(1) * groups;
   sizes[1] = weight.size(0) / groups;
-  Tensor adjoint = empty_in_order(weight, c10::fromIntArrayRefKnownNonNegative(sizes), channels_last_order(weight.dim()));
-  copy_strided(adjoint.unflatten(0, {groups, -1}), weight.unflatten(0, {groups, -1}).transpose(1, 2));
+  Tensor adjoint = empty_in_order(weight, c10::fromIntArrayRefKnownNonNegative(sizes),
+                                  channels_last_order(weight.dim()));
+  copy_strided(adjoint.unflatten(0, {groups, -1}),
+               weight.unflatten(0, {groups, -1}).transpose(1, 2));
   return adjoint;
 }
 
@@ -47,30 +50,39 @@ void execute_forward_kernel(const Pass& pass, const plan::ConvOption& option) {
   const bool gemm = option.route == ConvRoute::kGemm;
   Operand& source = backward ? pass.y : pass.x;
   const bool source_packed = option.route != ConvRoute::kDirect || source.channels_last();
-  const Tensor& input = source.read(source_packed, option.route == ConvRoute::kDirect ? 1 : kChunkBytes);
+  const Tensor& input =
+      source.read(source_packed, option.route == ConvRoute::kDirect ? 1 : kChunkBytes);
   // Every block reads all its filters, which is quick only in whole chunks.
-  const bool weight_packed = backward || pass.weight.channels_last() || pass.weight.given().size(1) % 8 == 0;
+  const bool weight_packed =
+      backward || pass.weight.channels_last() || pass.weight.given().size(1) % 8 == 0;
   const Tensor weight = backward ? adjoint_weight(pass.weight.given(), pass.shape.groups)
                                  : pass.weight.read(weight_packed, gemm ? kChunkBytes : 1);
   const bool result_packed = pass.result().channels_last();
   const Tensor output = pass.result().target(result_packed);
-  const Tensor residual = residual_in(pass.epilogue, result_packed);
+  // The kernels add a residual only in whole chunks.
+  const auto access = gemm ? std::get<plan::GemmConvPlan>(option.kernel).access
+                           : std::get<plan::DirectConvPlan>(option.kernel).access;
+  Epilogue fused = pass.epilogue;
+  Epilogue rest;
+  if (fused.residual.defined() && access == plan::OutputAccess::kSingly) std::swap(fused, rest);
+  const Tensor residual = residual_in(fused, result_packed);
   const kernels::ConvOperands operands{
       .type = check_float("conv", "x", input),
       .x = describe(input, source_packed),
       .weight = describe(weight, weight_packed),
       .y = describe(output, result_packed),
       .flipped = backward,
-      .bias = pointer(pass.epilogue.bias),
+      .bias = pointer(fused.bias),
       .residual = pointer(residual),
-      .activation = pass.epilogue.activation,
-      .slope = static_cast<float>(pass.epilogue.slope),
+      .activation = fused.activation,
+      .slope = static_cast<float>(fused.slope),
   };
   if (gemm) {
     kernels::conv_gemm(std::get<plan::GemmConvPlan>(option.kernel), operands, pass.stream);
   } else {
     kernels::conv_direct(std::get<plan::DirectConvPlan>(option.kernel), operands, pass.stream);
   }
+  apply(rest, output, pass.stream);
   pass.result().write(output);
 }
 
@@ -84,7 +96,9 @@ void execute_weight_gradient_kernel(const Pass& pass, const plan::ConvOption& op
   const Tensor weight = pass.weight.target(pass.weight.channels_last());
   const c10::DataPtr workspace = allocate_workspace(plan.workspace_bytes());
   kernels::conv_direct_weight_gradient(
-      plan, {check_float("conv", "x", weight), read(pass.x), describe(weight, pass.weight.channels_last()), read(pass.y)},
+      plan,
+      {check_float("conv", "x", weight), read(pass.x),
+       describe(weight, pass.weight.channels_last()), read(pass.y)},
       workspace.get(), pass.stream);
   pass.weight.write(weight);
 }
@@ -104,7 +118,8 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
     const int64_t dims = x.dim() - 2;
     at::DimVector sizes(x.sizes().slice(0, 2));
     sizes.append(problem.shape.input.end() - dims, problem.shape.input.end());
-    inner = x = empty_in_order(x, c10::fromIntArrayRefKnownNonNegative(sizes), conv_order(x.dim(), format));
+    inner = x =
+        empty_in_order(x, c10::fromIntArrayRefKnownNonNegative(sizes), conv_order(x.dim(), format));
     for (int64_t axis = 3 - dims; axis < 3; ++axis) {
       inner = inner.narrow(axis - 3, pass.shape.padding[axis], pass.shape.input[axis]);
     }
@@ -123,10 +138,13 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
 
   if (!plan::DryRun::takes("conv/cudnn", problem)) {
     const c10::DataPtr workspace = allocate_workspace(choice.cudnn->workspace_bytes());
-    choice.cudnn->run({pointer(x), pointer(weight), pointer(y), pointer(bias), pointer(residual), workspace.get()},
+    choice.cudnn->run({pointer(x), pointer(weight), pointer(y), pointer(bias), pointer(residual),
+                       workspace.get()},
                       at::native::getCudnnHandle());
   }
-  pass.result().write(pass.kind == ConvPass::kForward ? y : (pass.kind == ConvPass::kInputGradient ? inner : weight));
+  pass.result().write(pass.kind == ConvPass::kForward
+                          ? y
+                          : (pass.kind == ConvPass::kInputGradient ? inner : weight));
   apply(rest, pass.result().given(), pass.stream);
 }
 
@@ -134,27 +152,33 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
 
 plan::ConvProblem cudnn_problem(plan::ConvProblem problem, ConvRoute route) {
   const bool format = route != ConvRoute::kCudnn ||
-                      (problem.pass == ConvPass::kInputGradient ? problem.x_channels_last : problem.y_channels_last);
+                      (problem.pass == ConvPass::kInputGradient ? problem.x_channels_last
+                                                                : problem.y_channels_last);
   problem.x_channels_last = problem.weight_channels_last = problem.y_channels_last = format;
   if (route != ConvRoute::kCudnnFused) problem.has_bias = problem.has_residual = false;
-  if (route != ConvRoute::kCudnnFused || problem.activation != plan::Activation::kRelu) problem.activation = plan::Activation::kNone;
+  if (route != ConvRoute::kCudnnFused || problem.activation != plan::Activation::kRelu)
+    problem.activation = plan::Activation::kNone;
   plan::ConvShape& shape = problem.shape;
   if (!shape.padded_evenly()) {
-    for (int dim = 0; dim < 3; ++dim) shape.input[dim] += shape.padding[dim] + shape.padding_after(dim);
+    for (int dim = 0; dim < 3; ++dim)
+      shape.input[dim] += shape.padding[dim] + shape.padding_after(dim);
     shape.padding = {};
   }
   return problem;
 }
 
 void apply(const Epilogue& epilogue, const Tensor& result, const kernels::Stream& stream) {
-  if (!epilogue.bias.defined() && !epilogue.residual.defined() && epilogue.activation == plan::Activation::kNone) return;
+  if (!epilogue.bias.defined() && !epilogue.residual.defined() &&
+      epilogue.activation == plan::Activation::kNone)
+    return;
   Operand operand(result);
   const bool channels_last = operand.channels_last();
   const Tensor& data = operand.read(channels_last, kChunkBytes);
   const Tensor residual = residual_in(epilogue, channels_last);
-  kernels::apply_epilogue({channel_slabs(data, channels_last), check_float("conv", "x", data), epilogue.activation,
-                           epilogue.slope, pointer(epilogue.bias), pointer(residual), pointer(data)},
-                          stream);
+  kernels::apply_epilogue(
+      {channel_slabs(data, channels_last), check_float("conv", "x", data), epilogue.activation,
+       epilogue.slope, pointer(epilogue.bias), pointer(residual), pointer(data)},
+      stream);
   operand.write(data);
 }
 
@@ -167,7 +191,8 @@ plan::Slabs channel_slabs(const Tensor& dense, bool channels_last) {
 void execute(const Pass& pass, const Choice& choice) {
   if (plan::uses_cudnn(choice.option.route)) return execute_cudnn(pass, choice);
   if (choice.option.route == ConvRoute::kPatches) return execute_patches(pass);
-  if (pass.kind == ConvPass::kWeightGradient) return execute_weight_gradient_kernel(pass, choice.option);
+  if (pass.kind == ConvPass::kWeightGradient)
+    return execute_weight_gradient_kernel(pass, choice.option);
   execute_forward_kernel(pass, choice.option);
 }
 

@@ -28,7 +28,8 @@ const Tensor& Operand::read(bool channels_last, int alignment) {
   if (is_ready(channels_last, alignment)) return given_;
   if (!copy_.defined() || copy_channels_last_ != channels_last) {
     copy_.reset();
-    const Tensor copy = empty_in_order(given_, given_.sym_sizes(), conv_order(given_.dim(), channels_last));
+    const Tensor copy =
+        empty_in_order(given_, given_.sym_sizes(), conv_order(given_.dim(), channels_last));
     copy_strided(copy, given_);
     copy_ = copy;
     copy_channels_last_ = channels_last;
@@ -58,25 +59,27 @@ plan::ConvProblem Pass::problem() const {
   if (epilogue.bias.defined()) skews |= plan::skew_of(epilogue.bias.const_data_ptr());
   const at::Context& context = at::globalContext();
   const plan::DType type = check_float("conv", "x", x.given());
-  return {.shape = shape,
-          .pass = kind,
-          .type = type,
-          .x_channels_last = x.channels_last(),
-          .weight_channels_last = weight.channels_last(),
-          .y_channels_last = y.channels_last(),
-          .alignment = plan::alignment_of(skews),
-          .has_bias = epilogue.bias.defined(),
-          .has_residual = epilogue.residual.defined(),
-          .activation = epilogue.activation,
-          .allow_tf32 = type == plan::DType::kFloat32 && context.allowTF32CuDNN(at::Float32Op::CONV),
-          .deterministic = context.deterministicCuDNN() || context.deterministicAlgorithms(),
-          .device = x.given().device().index()};
+  return {
+      .shape = shape,
+      .pass = kind,
+      .type = type,
+      .x_channels_last = x.channels_last(),
+      .weight_channels_last = weight.channels_last(),
+      .y_channels_last = y.channels_last(),
+      .alignment = plan::alignment_of(skews),
+      .has_bias = epilogue.bias.defined(),
+      .has_residual = epilogue.residual.defined(),
+      .activation = epilogue.activation,
+      .allow_tf32 = type == plan::DType::kFloat32 && context.allowTF32CuDNN(at::Float32Op::CONV),
+      .deterministic = context.deterministicCuDNN() || context.deterministicAlgorithms(),
+      .device = x.given().device().index()};
 }
 
 void run(const Pass& pass) {
   // Many cuDNN engines index with 32 bits.
   const int64_t largest = std::max(pass.x.given().numel(), pass.y.given().numel());
-  if (largest > std::numeric_limits<int>::max() && pass.shape.batch * plan::volume(pass.shape.output) > 1) {
+  if (largest > std::numeric_limits<int>::max() &&
+      pass.shape.batch * plan::volume(pass.shape.output) > 1) {
     return run_in_parts(pass);
   }
   // A first call sets cuDNN up, with calls that a graph capture would otherwise forbid.
@@ -86,7 +89,8 @@ void run(const Pass& pass) {
       return execute(pass, *choice);
     } catch (const c10::OutOfMemoryError&) {
       const bool was_plain = choice->option.route == plan::ConvRoute::kCudnn;
-      choice = choose_smaller(pass, was_plain ? choice->cudnn->workspace_bytes() / 2 : std::numeric_limits<int64_t>::max());
+      choice = choose_smaller(pass, was_plain ? choice->cudnn->workspace_bytes() / 2
+                                              : std::numeric_limits<int64_t>::max());
       if (!choice) throw;
     }
   }

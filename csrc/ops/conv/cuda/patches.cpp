@@ -19,7 +19,8 @@ struct Unfolded {
     const int64_t values = shape.in_channels * taps;
     at::DimVector matrix_sizes{tensor.size(0), plan::round_up(values, 8)};
     matrix_sizes.append(positions.end() - dims, positions.end());
-    matrix = empty_in_order(tensor, c10::fromIntArrayRefKnownNonNegative(matrix_sizes), channels_last_order(dims + 2));
+    matrix = empty_in_order(tensor, c10::fromIntArrayRefKnownNonNegative(matrix_sizes),
+                            channels_last_order(dims + 2));
     padded = values % 8 != 0;
 
     at::DimVector sizes{tensor.size(0), shape.in_channels};
@@ -28,7 +29,8 @@ struct Unfolded {
     int64_t tap_stride = channels_last ? shape.in_channels : 1;
     for (int64_t dim = dims - 1, axis = 2; dim >= 0; --dim, --axis) {
       sizes.append({positions[axis], shape.filter[axis]});
-      from.append({tensor.stride(dim + 2) * shape.stride[axis], tensor.stride(dim + 2) * dilation[axis]});
+      from.append(
+          {tensor.stride(dim + 2) * shape.stride[axis], tensor.stride(dim + 2) * dilation[axis]});
       to.append({matrix.stride(dim + 2), tap_stride});
       tap_stride *= shape.filter[axis];
     }
@@ -69,8 +71,16 @@ void execute_patches(const Pass& pass) {
 
   Operand x(patches.matrix);
   Operand weight(filters.matrix);
-  const plan::ConvShape pointwise{shape.batch, patches.matrix.size(1), shape.out_channels, 1, shape.output,
-                                  kOnes, shape.output, kOnes, {}, kOnes};
+  const plan::ConvShape pointwise{shape.batch,
+                                  patches.matrix.size(1),
+                                  shape.out_channels,
+                                  1,
+                                  shape.output,
+                                  kOnes,
+                                  shape.output,
+                                  kOnes,
+                                  {},
+                                  kOnes};
   const bool forward = pass.kind == ConvPass::kForward;
   run({pass.kind, pointwise, x, weight, pass.y, forward ? pass.epilogue : Epilogue(), pass.stream});
   if (pass.kind == ConvPass::kWeightGradient) filters.scatter();

@@ -31,8 +31,10 @@ Part half_of(const plan::ConvShape& whole, int64_t rank, int half) {
     return part;
   }
   const int64_t first = start * whole.stride[axis] - whole.padding[axis];
-  const int64_t last = first + (count - 1) * whole.stride[axis] + (whole.filter[axis] - 1) * whole.dilation[axis];
-  TORCH_CHECK(last >= 0 && first < whole.input[axis], "conv: half of the output lies wholly in padding, expected less padding "
+  const int64_t last =
+      first + (count - 1) * whole.stride[axis] + (whole.filter[axis] - 1) * whole.dilation[axis];
+  TORCH_CHECK(last >= 0 && first < whole.input[axis],
+              "conv: half of the output lies wholly in padding, expected less padding "
               "for a sample of over 2^31 elements");
   part.dim = rank - 3 + axis;
   part.x_start = std::max<int64_t>(first, 0);
@@ -50,7 +52,8 @@ void run_in_parts(const Pass& pass) {
   // Both parts add to every weight, and in space also to the inputs that their windows share.
   const bool sums_weights = pass.kind == ConvPass::kWeightGradient;
   const bool sums_inputs = pass.kind == ConvPass::kInputGradient && pass.shape.batch == 1;
-  const Tensor total = sums_weights ? at::zeros_like(result, at::toOpMathType(result.scalar_type())) : Tensor();
+  const Tensor total =
+      sums_weights ? at::zeros_like(result, at::toOpMathType(result.scalar_type())) : Tensor();
   if (sums_inputs) result.zero_();
 
   for (const int half : {0, 1}) {
@@ -59,7 +62,8 @@ void run_in_parts(const Pass& pass) {
     Operand x(sums_inputs ? empty_dense_like(inputs) : inputs);
     Operand y(pass.y.given().narrow(part.dim, part.y_start, part.y_count));
     Epilogue epilogue = sums_inputs ? Epilogue() : pass.epilogue;
-    if (epilogue.residual.defined()) epilogue.residual = epilogue.residual.narrow(part.dim, part.y_start, part.y_count);
+    if (epilogue.residual.defined())
+      epilogue.residual = epilogue.residual.narrow(part.dim, part.y_start, part.y_count);
     run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream});
     if (sums_inputs) inputs.add_(x.given());
     if (sums_weights) total.add_(result);
