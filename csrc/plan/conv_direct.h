@@ -1,86 +1,76 @@
-// The plan of the direct convolution kernels, for layers with few channels in a group.
-//
-// There cuDNN fetches every input pixel once for each tap. These kernels stage a box of the input,
-// the halo, in shared memory once, and read all the taps of a tile of outputs from it.
-//
-// The sum of a filter runs over octets: eight values that lie together in the halo, which are eight
-// channels of one pixel or, in stems, two pixels of four channels. Narrow groups are bundled and
-// treated as one dense layer with zeros off the diagonal.
+// The plans of the direct convolution kernels, on the tiling of plan/conv_tiling.h.
 #pragma once
 
-#include <iosfwd>
-#include <optional>
-
-#include "plan/box.h"
+#include "plan/conv_tiling.h"
 #include "plan/launch.h"
 
 namespace myops::plan {
 
-inline constexpr int kOctet = 8;
-// A warpgroup multiplies two tiles of 64 pixels by four octets at a time.
+inline constexpr int kMaxDirectWarpgroups = 4;
+// A warpgroup makes two matrix products at a time, of 64 pixels each.
 inline constexpr int kPassPixels = 128;
-inline constexpr int kOctetsPerStep = 4;
-inline constexpr int kTableBytesPerPixel = 10;
 
-MYOPS_HOST_DEVICE int table_bytes(int pixels) {
-  return round_up(pixels * kTableBytesPerPixel, 128);
-}
-
-// Wider products leave registers for fewer warpgroups.
-MYOPS_HOST_DEVICE constexpr int max_teams(int width) { return width == 32 ? 4 : 3; }
-
-// How the input under one tile of outputs lies in shared memory. Columns are sorted by their
-// remainder modulo `phases`, and pitches are padded, so that the pixels which one tap gives
-// consecutive outputs fall in different banks.
-struct Halo {
-  MYOPS_HOST_DEVICE int offset(Box at) const {
-    const int column = by_phases.divide(at.w);
-    return at.n * pitch.n + at.d * pitch.d + at.h * pitch.h + column * pitch.w +
-           (at.w - column * phases) * phase_pitch;
+// Which of a tile's pixels each matrix product takes. The tensor cores read eight groups of eight
+// consecutive slots, equally far apart: a square of pixels, or else a stretch of the halo's rows,
+// gaps and all. Rows that fall outside the tile are computed and dropped.
+struct ProductGrid {
+  MYOPS_HOST_DEVICE Box pixel(Box tile, int product, int row) const {
+    const int plane = product / per_plane;
+    const int in_plane = product - plane * per_plane;
+    const int n = plane / tile.d;
+    const int slot = 64 * in_plane + row;
+    if (squares_across == 0) return {n, plane - n * tile.d, slot / row_slots, slot % row_slots};
+    return {n, plane - n * tile.d, in_plane / squares_across * 8 + row / 8,
+            in_plane % squares_across * 8 + row % 8};
   }
 
-  PackedBox box;
-  Box pitch;
-  int phases;
-  int phase_pitch;
-  SmallDivider by_phases;
-  int bytes;
+  MYOPS_HOST_DEVICE int group_bytes() const {
+    return (squares_across == 0 ? 8 : row_slots) * kChunkBytes;
+  }
+
+  int squares_across;  // 0 for stretches
+  int row_slots;
+  int per_plane;
+  int passes;
 };
 
-// What the forward and weight-gradient kernels have in common.
-struct DirectTiling {
-  BoxWindow window;
-  int in_channels = 0;  // of the whole layer, as is the next
-  int out_channels = 0;
-  int group_inputs = 0;
-  int group_outputs = 0;
-  int bundle_inputs = 0;
-  int bundle_outputs = 0;
-  int width = 0;              // output channels in one matrix product: 32 or 64
-  bool pairs = false;         // whether an octet is two pixels
-  bool whole_chunks = false;  // whether the input's octets are aligned chunks in global memory
-  int pixel_octets = 0;
-  int row_octets = 0;  // in one row of the filter
-  int real_octets = 0;
-  int octets = 0;  // with the padding that fills the last step
+// The two octets that one instruction sums over, the one that comes first in the halo first. After
+// an odd number of octets, the last one is taken again with weights of zero.
+struct OctetPair {
+  MYOPS_HOST_DEVICE OctetPair(const DirectTiling& tiling, int step) {
+    const int second = 2 * step + 1 < tiling.octets ? 2 * step + 1 : 2 * step;
+    const int a = Octet(tiling, 2 * step).offset(tiling);
+    const int b = Octet(tiling, second).offset(tiling);
+    swapped = b < a;
+    offset = swapped ? b : a;
+    distance = swapped ? a - b : b - a;
+  }
 
-  PackedBox tile = {};  // of output pixels
-  BoxIndexer<Divider<int>> tiles = {};
-  Halo halo = {};
-  Divider<int> by_group_outputs = {};
+  bool swapped;
+  int offset;
+  int distance;
 };
 
 struct DirectConvPlan {
   DirectTiling tiling;
+  ProductGrid products;
+  int steps;   // pairs of octets
   int widths;  // matrix products across the output channels whose filters a block holds
   int slices;  // blocks that share the output channels of a bundle
   int teams;   // warpgroups, each with its own tiles
   int depth;   // halos of each team: with two, it fills one while it works on the other
   OutputAccess access;
   bool has_zero_taps;  // whether inputs outside an output's window meet zero weights
-  int filter_bytes;    // with the biases and the offsets of the octets
+  int filter_bytes;    // with the biases
+  int halo_bytes;      // with room for what dropped rows read past the end
+  double cycles;       // an estimate, for comparing with other routes
   LaunchConfig launch;
 };
+
+// The weight-gradient kernel's warpgroups each own this many octets of the filter, and sum over
+// this many pixels at a time.
+MYOPS_HOST_DEVICE constexpr int octets_per_warpgroup(int width) { return width == 32 ? 32 : 16; }
+inline constexpr int kGradientStepPixels = 32;
 
 struct DirectWeightGradientPlan {
   DirectTiling tiling;
@@ -91,24 +81,11 @@ struct DirectWeightGradientPlan {
   int64_t workspace_bytes() const;
 };
 
-struct DirectLayouts {
-  bool input_in_chunks;  // channels last, and aligned
-  bool input_channels_last;
-  bool output_channels_last;
-};
-
 // Empty if the layer does not fit in shared memory.
 std::optional<DirectConvPlan> plan_direct_conv(const ConvShape& shape, DirectLayouts layouts,
                                                const Device& device);
 std::optional<DirectWeightGradientPlan> plan_direct_weight_gradient(const ConvShape& shape,
                                                                     DirectLayouts layouts,
                                                                     const Device& device);
-
-// The weight-gradient kernel's warpgroups each own this many octets of the filter.
-MYOPS_HOST_DEVICE constexpr int octets_per_warpgroup(int width) { return width == 32 ? 32 : 16; }
-inline constexpr int kMaxGradientWarpgroups = 4;
-inline constexpr int kGradientStepPixels = 32;
-
-std::ostream& operator<<(std::ostream& out, const DirectTiling& tiling);
 
 }  // namespace myops::plan

@@ -1,7 +1,7 @@
 // A block keeps its filters in shared memory for its whole life. Each of its warpgroups is a team
-// that takes tiles on its own: it fills its halo, then multiplies 128 pixels at a time, reading
-// them for each tap straight from the halo. Teams drift apart, and so hide each other's loads and
-// stores.
+// that takes tiles on its own: it fills its halo, then multiplies 128 pixels at a time, pointing
+// the tensor cores at a shifted part of the halo for each tap. Teams drift apart, and so hide each
+// other's loads and stores.
 #include "kernels/common/launch.cuh"
 #include "kernels/conv/halo.cuh"
 #include "kernels/conv/output.cuh"
@@ -9,7 +9,6 @@
 namespace myops::kernels {
 namespace {
 
-using plan::kOctetsPerStep;
 using plan::kWarpgroupSize;
 
 template <class T>
@@ -20,6 +19,8 @@ struct Direct {
   bool weight_chunks;
   ConvTensor y;
   ConvOutput<T, true> output;
+  unsigned
+      steps[plan::kMaxOctets / 2];  // to add to a product's descriptor, for each pair of octets
 };
 
 #if MYOPS_HAS_WGMMA
@@ -31,24 +32,27 @@ __device__ __forceinline__ void load_filters(const Direct<T>& direct, const Bund
   const T* const weight = static_cast<const T*>(direct.weight.data);
   const int outputs = direct.plan.widths * kWidth;
   const int thread = threadIdx.y * kWarpgroupSize + threadIdx.x;
+  const int octets = 2 * direct.plan.steps;
   // Four lanes take neighbouring octets, so that they read whole sectors.
-  for (int number = thread / 32 * 4 + thread % 4; number < tiling.octets;
-       number += blockDim.y * 16) {
-    const Octet octet(tiling, number);
+  for (int number = thread / 32 * 4 + thread % 4; number < octets; number += blockDim.y * 16) {
+    const Octet octet(tiling, number);  // the one that pads an odd count lies past the filter
+    const int slot = number ^ int{plan::OctetPair(tiling, number / 2).swapped};
+#pragma unroll 4
     for (int i = thread % 32 / 4; i < outputs; i += 8) {
-      uint4* const to = filters + (i / kWidth * tiling.octets + number) * kWidth + i % kWidth;
+      uint4* const to = filters + (i / kWidth * octets + slot) * kWidth + i % kWidth;
       const auto index = [&](int k) {
-        return octet.weight_index(tiling, direct.weight, bundle,
-                                  bundle.first_output + permuted_channel(i), k);
+        return weight_index(tiling, direct.weight, bundle, octet,
+                            bundle.first_output + permuted_channel(i), k);
       };
       if (direct.weight_chunks && index(0).exists) {
         stage_chunk(to, weight + index(0).value);
+      } else if (direct.weight_chunks) {
+        *to = {};
       } else {
-        Chunk<T> chunk = Chunk<T>::from_words({});
+        Chunk<T> chunk;
 #pragma unroll
-        for (int k = 0; k < kOctet; ++k) {
-          if (!direct.weight_chunks && index(k).exists) chunk.values[k] = weight[index(k).value];
-        }
+        for (int k = 0; k < kOctet; ++k)
+          chunk.values[k] = index(k).exists ? weight[index(k).value] : T{};
         chunk.store(to);
       }
     }
@@ -82,7 +86,13 @@ __device__ __forceinline__ float exact_sum(const Direct<T>& direct, Box pixel, i
   return sum;
 }
 
-// `warp_pixel` numbers the first of the warp's pixels within the tile.
+// Tables list a pass's pixels by warp, then by product, then by row.
+__device__ __forceinline__ Box pixel_at(const plan::DirectConvPlan& plan, int i) {
+  return plan.products.pixel(plan.tiling.tile.pixels.size, i / 128 * 2 + i / 16 % 2,
+                             i / 32 % 4 * 16 + i % 16);
+}
+
+// `warp_pixel` is where the warp's pixels start in that list.
 template <class T, int kCount>
 __device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&sums)[2][kCount],
                                                Box origin, int warp_pixel, int first, int end) {
@@ -94,10 +104,11 @@ __device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&
   if (!__any_sync(~0U, suspect)) return;
 #pragma unroll 1
   for (int i = 0; i < 2 * kCount; ++i) {
-    const int pixel = warp_pixel + i / kCount * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4;
-    const Box at = origin + tiling.tile.pixels(pixel);
+    const Box in_tile =
+        pixel_at(direct.plan, warp_pixel + i / kCount * 16 + i / 2 % 2 * 8 + threadIdx.x % 32 / 4);
+    const Box at = origin + in_tile;
     const int channel = first + permuted_channel(i % kCount / 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
-    const bool exists = pixel < tiling.tile.pixels.size.count() &&
+    const bool exists = contains(tiling.tile.pixels.size, in_tile) &&
                         contains(tiling.window.output, at) && channel < end;
     const float sum = suspect && exists ? exact_sum(direct, at, channel) : 0.0F;
 #pragma unroll
@@ -108,49 +119,27 @@ __device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&
   __syncwarp();
 }
 
-// Adds the products of 128 pixels with one block of filters. `rows` are the halo addresses of the
-// lane's two pixels, and `steps` the offsets of its two octets of each step. While one step
-// multiplies, the next one's pixels are read.
 template <class T, int kCount>
-__device__ __forceinline__ void multiply(float (&sums)[2][kCount], const unsigned (&rows)[2],
-                                         const int2* steps, int count, SharedMatrix b) {
-  constexpr int kTwoOctetsBytes = 2 * (2 * kCount) * kChunkBytes;
-  int2 step = *steps;
-  const auto take_step = [&](RegisterMatrix(&a)[4]) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      a[i] = RegisterMatrix::load(rows[i % 2] + (i < 2 ? step.x : step.y));
-    step = *(steps += 2);
-    begin_products();
-#pragma unroll
-    for (int i = 0; i < 4; ++i) multiply_add<T>(sums[i % 2], a[i], b + i / 2 * kTwoOctetsBytes);
-    end_products();
-    b = b + 2 * kTwoOctetsBytes;
-  };
-  RegisterMatrix even[4];
-  RegisterMatrix odd[4];
+__device__ __forceinline__ void multiply(const Direct<T>& direct, float (&sums)[2][kCount],
+                                         const SharedMatrix (&pixels)[2], SharedMatrix filters) {
   pin(sums);
-  if (count % 2 != 0) {
-    take_step(odd);
-    wait_for_products<0>();
-  }
-  pin(sums);
-  int left = count / 2;
-  if (left == 0) return;
+  int step = 0;
 #pragma unroll 1
   do {
-    take_step(even);
-    wait_for_products<1>();
-    take_step(odd);
-    wait_for_products<1>();
-  } while (--left > 0);
+    begin_products();
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      multiply_add<T>(sums[i], {pixels[i].low + direct.steps[step], pixels[i].high}, filters);
+    filters = filters + 2 * (2 * kCount) * kChunkBytes;
+    end_products();
+  } while (++step < direct.plan.steps);
   wait_for_products<0>();
   pin(sums);
 }
 #endif
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(plan::max_teams(kWidth) * kWarpgroupSize, 1)
+__global__ void __launch_bounds__(plan::kMaxDirectWarpgroups* kWarpgroupSize, 1)
     conv_direct_kernel(const __grid_constant__ Direct<T> direct) {
 #if MYOPS_HAS_WGMMA
   extern __shared__ __align__(128) char storage[];
@@ -161,25 +150,23 @@ __global__ void __launch_bounds__(plan::max_teams(kWidth) * kWarpgroupSize, 1)
   const int team = __shfl_sync(~0U, threadIdx.y, 0);
   const int thread = team * kWarpgroupSize + threadIdx.x;
   const int threads = blockDim.y * kWarpgroupSize;
-  const int lane = threadIdx.x % 32;
 
   uint4* const filters = reinterpret_cast<uint4*>(storage);
-  float* const biases = reinterpret_cast<float*>(filters + outputs * tiling.octets);
-  // For each step, the halo offsets of octets 0 and 2, for half of the lanes, and then 1 and 3.
-  int* const offsets = reinterpret_cast<int*>(biases + outputs);
-  char* const halos = storage + plan.filter_bytes + team * plan.depth * tiling.halo.bytes;
-  char* const tables = storage + plan.filter_bytes + plan.teams * plan.depth * tiling.halo.bytes;
-  const PixelTable pixels(tables, tiling.tile,
-                          plan::round_up(tiling.tile.pixels.size.count(), plan::kPassPixels));
+  float* const biases = reinterpret_cast<float*>(filters + outputs * 2 * plan.steps);
+  char* const halos = storage + plan.filter_bytes + team * plan.depth * plan.halo_bytes;
+  char* const tables = storage + plan.filter_bytes + plan.teams * plan.depth * plan.halo_bytes;
+  const PixelTable pixels(tables, tiling.tile, plan.products.passes * plan::kPassPixels);
   char* const halo_table = tables + plan::table_bytes(pixels.count());
   const HaloLoader loader(tiling, direct.x, bundle, halo_table);
   char* const scratch = halo_table + plan::table_bytes(tiling.halo.box.pixels.size.count()) +
                         thread / 32 * plan::kWarpScratchBytes;
-  pixels.build(direct.y, tiling.window.output,
-               [&](int, Box at) { return tiling.halo.offset(at * tiling.window.stride); });
-  for (int i = thread; i < tiling.octets + kOctetsPerStep; i += threads) {
-    offsets[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] =
-        i < tiling.real_octets ? Octet(tiling, i).offset(tiling) : 0;
+  pixels.build(
+      direct.y, tiling.window.output, [&](int i) { return pixel_at(plan, i); },
+      [&](int, Box at) { return tiling.halo.offset(at * tiling.window.stride); });
+  // Dropped rows read the gaps of a halo, where a NaN would set off the slow check.
+  for (int i = threadIdx.x * kChunkBytes; plan.has_zero_taps && i < plan.depth * plan.halo_bytes;
+       i += kWarpgroupSize * kChunkBytes) {
+    *reinterpret_cast<uint4*>(halos + i) = {};
   }
   __syncthreads();
   wait_for_stream();
@@ -196,7 +183,7 @@ __global__ void __launch_bounds__(plan::max_teams(kWidth) * kWarpgroupSize, 1)
   for (int round = 0, next = team * gridDim.y + blockIdx.y;; ++round, next += tile_step) {
     const int lag = plan.depth - 1;
     if (next < tiles) {
-      loader.fill<4>(origin_of(next), halos + (round & lag) * tiling.halo.bytes, threadIdx.x,
+      loader.fill<4>(origin_of(next), halos + (round & lag) * plan.halo_bytes, threadIdx.x,
                      kWarpgroupSize);
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -206,32 +193,32 @@ __global__ void __launch_bounds__(plan::max_teams(kWidth) * kWarpgroupSize, 1)
     } else {
       wait_for_own_chunks();
     }
-    if (round == lag) {
-      publish_to_products();  // the filters, which all teams have loaded together
-      __syncthreads();
-    }
+    publish_to_products();
+    if (round == lag) __syncthreads();  // for the filters, which all teams have loaded together
     const int tile = next - lag * tile_step;
     if (tile >= tiles) return;
     meet(1 + team, kWarpgroupSize);
 
     const Box origin = origin_of(tile);
     const PixelTable::View view = pixels.at(direct.y, tiling.window.output, origin);
-    const unsigned halo = shared_address(halos + ((round - lag) & lag) * tiling.halo.bytes);
+    const unsigned halo = shared_address(halos + ((round - lag) & lag) * plan.halo_bytes);
 #pragma unroll 1
     for (int pass = 0; pass < pixels.count(); pass += plan::kPassPixels) {
       const int warp_pixel = pass + threadIdx.x / 32 * 32;
       const auto pixel_offset = [&](int pixel) { return view.offset(warp_pixel + pixel); };
-      const unsigned rows[] = {halo + pixels.place(warp_pixel + lane % 16),
-                               halo + pixels.place(warp_pixel + 16 + lane % 16)};
+      const auto product = [&](int first_pixel) {
+        return SharedMatrix::blocks(halo + __shfl_sync(~0U, pixels.place(first_pixel), 0), 0,
+                                    plan.products.group_bytes());
+      };
+      const SharedMatrix products[] = {product(pass), product(pass + 16)};
 #pragma unroll 1
       for (int column = 0; column < bundle.end_output - bundle.first_output; column += kWidth) {
         const int first = bundle.first_output + column;
         float sums[2][kWidth / 2];
         direct.output.start(sums, biases + column, first, bundle.end_output, scratch, pixel_offset);
-        multiply<T>(sums, rows, reinterpret_cast<const int2*>(offsets) + lane / 16,
-                    tiling.octets / kOctetsPerStep,
-                    SharedMatrix::blocks(shared_address(filters + column * tiling.octets),
-                                         kWidth * kChunkBytes, 128));
+        multiply(direct, sums, products,
+                 SharedMatrix::blocks(shared_address(filters + column * 2 * plan.steps),
+                                      kWidth * kChunkBytes, 128));
         if (plan.has_zero_taps)
           recompute_nans(direct, sums, origin, warp_pixel, first, bundle.end_output);
         direct.output.finish(sums, first, bundle.end_output, scratch, pixel_offset);
@@ -264,10 +251,16 @@ void conv_direct(const plan::DirectConvPlan& plan, const ConvOperands& operands,
     weight.position_stride = -weight.position_stride;
   }
   with_half_type(operands.type, [&]<class T>(T) {
-    const ConvOutput<T, true> output(operands, plan.access);
+    Direct<T> direct{plan,       operands.x,
+                     weight,     weight_chunks,
+                     operands.y, ConvOutput<T, true>(operands, plan.access),
+                     {}};
+    for (int step = 0; step < plan.steps; ++step) {
+      const plan::OctetPair pair(tiling, step);
+      direct.steps[step] = SharedMatrix::blocks(pair.offset, pair.distance, 0).low;
+    }
     launch("conv/direct", tiling, plan.launch, stream,
-           tiling.width == 32 ? conv_direct_kernel<T, 32> : conv_direct_kernel<T, 64>,
-           Direct<T>{plan, operands.x, weight, weight_chunks, operands.y, output});
+           tiling.width == 32 ? conv_direct_kernel<T, 32> : conv_direct_kernel<T, 64>, direct);
   });
 }
 

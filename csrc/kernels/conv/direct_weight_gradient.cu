@@ -21,7 +21,7 @@ struct WeightGradient {
 };
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 1)
+__global__ void __launch_bounds__(plan::kMaxDirectWarpgroups* kWarpgroupSize, 1)
     conv_weight_gradient_kernel(const __grid_constant__ WeightGradient problem) {
 #if MYOPS_HAS_WGMMA
   constexpr int kProducts = plan::octets_per_warpgroup(kWidth) / 8;
@@ -42,10 +42,10 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
   const PixelTable in_halo(halo_of(2) + plan::table_bytes(pixels), tiling.tile, pixels);
   const HaloLoader loader(tiling, problem.x, bundle, halo_of(2) + 2 * plan::table_bytes(pixels));
   const Box& output = tiling.window.output;
-  in_gradient.build(problem.gradient, output, [](int pixel, Box) {
+  in_gradient.build(problem.gradient, output, tiling.tile.pixels, [](int pixel, Box) {
     return pixel / 8 * kBlockRowBytes + pixel % 8 * kChunkBytes;
   });
-  in_halo.build(problem.gradient, output,
+  in_halo.build(problem.gradient, output, tiling.tile.pixels,
                 [&](int, Box at) { return tiling.halo.offset(at * tiling.window.stride); });
   if (thread < 8) reinterpret_cast<uint4*>(storage)[thread] = {};
 
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
   int offsets[kProducts];
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
-    offsets[i] = Octet(tiling, min(first_octet + 8 * i + lane / 8 % 2, tiling.real_octets - 1))
-                     .offset(tiling);
+    offsets[i] =
+        Octet(tiling, min(first_octet + 8 * i + lane / 8 % 2, tiling.octets - 1)).offset(tiling);
   }
   __syncthreads();
   wait_for_stream();
@@ -102,14 +102,14 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
 #pragma unroll
       for (int i = 0; i < 2 * kProducts; ++i) {
         const unsigned row = rows[i / kProducts];
-        a[i / kProducts][i % kProducts] = RegisterMatrix::load<true>(
+        a[i / kProducts][i % kProducts] = RegisterMatrix::load_transposed(
             row == 0 ? shared_address(storage) : row + offsets[i % kProducts]);
       }
       begin_products();
 #pragma unroll
       for (int i = 0; i < 2 * kProducts; ++i) {
-        multiply_add<T, true>(sums[i % kProducts], a[i / kProducts][i % kProducts],
-                              b + i / kProducts * 2 * kBlockRowBytes);
+        multiply_add_transposed<T>(sums[i % kProducts], a[i / kProducts][i % kProducts],
+                                   b + i / kProducts * 2 * kBlockRowBytes);
       }
       end_products();
       rows[0] = row_of(first + 32);
@@ -124,13 +124,13 @@ __global__ void __launch_bounds__(plan::kMaxGradientWarpgroups* kWarpgroupSize, 
   }
 
   float* const partials = problem.partials + int64_t{blockIdx.y * gridDim.x + blockIdx.x} *
-                                                 tiling.real_octets * kOctet * kWidth;
+                                                 tiling.octets * kOctet * kWidth;
 #pragma unroll
   for (int i = 0; i < kProducts; ++i) {
 #pragma unroll
     for (int k = 0; k < kWidth / 2; k += 2) {
       const int octet = first_octet + 8 * i + k / 2 % 2;
-      if (octet >= tiling.real_octets) continue;
+      if (octet >= tiling.octets) continue;
       *reinterpret_cast<float2*>(partials + (octet * kOctet + lane / 4) * kWidth + k / 4 * 8 +
                                  lane % 4 * 2) = {sums[i][k], sums[i][k + 1]};
     }
@@ -144,9 +144,9 @@ __global__ void conv_weight_gradient_sum_kernel(const __grid_constant__ WeightGr
   __shared__ float meeting[kSumLanes][64];
   const DirectTiling& tiling = problem.plan.tiling;
   const Bundle bundle(tiling, problem.plan.slices, tiling.width);
-  const auto index = Octet(tiling, blockIdx.y / kOctet)
-                         .weight_index(tiling, problem.weight, bundle,
-                                       bundle.first_output + threadIdx.x, blockIdx.y % kOctet);
+  const auto index =
+      weight_index(tiling, problem.weight, bundle, Octet(tiling, blockIdx.y / kOctet),
+                   bundle.first_output + threadIdx.x, blockIdx.y % kOctet);
   const int64_t share_size = int64_t{gridDim.x} * gridDim.y * tiling.width;
   const float* const partials = problem.partials +
                                 (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * tiling.width +
@@ -181,7 +181,7 @@ void conv_direct_weight_gradient(const plan::DirectWeightGradientPlan& plan,
                                gradient_chunks,
                                static_cast<float*>(workspace)};
   const auto sum_config =
-      plan::launch_config(stream.device, {plan.launch.grid.x, tiling.real_octets * kOctet}, {1},
+      plan::launch_config(stream.device, {plan.launch.grid.x, tiling.octets * kOctet}, {1},
                           {{tiling.width, kSumLanes}});
   with_half_type(operands.type, [&]<class T>(T) {
     launch("conv/direct_weight_gradient", tiling, plan.launch, stream,

@@ -1,4 +1,4 @@
-// Filling and addressing the halo that plan/conv_direct.h describes.
+// Filling and addressing the halo that plan/conv_tiling.h describes.
 #pragma once
 
 #include "kernels/conv/conv.h"
@@ -9,6 +9,7 @@ namespace myops::kernels {
 using plan::Box;
 using plan::DirectTiling;
 using plan::kOctet;
+using plan::Octet;
 
 // The channels that a block works on.
 struct Bundle {
@@ -27,44 +28,23 @@ struct Bundle {
   int end_output;
 };
 
-// The first tap of an octet, and its first channel within the bundle.
-struct Octet {
-  __device__ __forceinline__ Octet(const DirectTiling& tiling, int number) {
-    const int row = number / tiling.row_octets;
-    const int in_row = number - row * tiling.row_octets;
-    const int column = tiling.pairs ? 2 * in_row : in_row / tiling.pixel_octets;
-    const int plane = row / tiling.window.filter.h;
-    tap = {0, plane, row - plane * tiling.window.filter.h, column};
-    channel = tiling.pairs ? 0 : (in_row - column * tiling.pixel_octets) * kOctet;
-  }
-
-  // Where it lies in the halo, from the first input of an output.
-  __device__ __forceinline__ int offset(const DirectTiling& tiling) const {
-    return tiling.halo.offset(tap * tiling.window.dilation) + 2 * channel;
-  }
-
-  struct WeightIndex {
-    int value;
-    bool exists;  // or else the weight is a zero that pads the filter
-  };
-
-  // The weight that `output` multiplies the octet's k-th value by.
-  __device__ __forceinline__ WeightIndex weight_index(const DirectTiling& tiling,
-                                                      const ConvTensor& weight,
-                                                      const Bundle& bundle, int output,
-                                                      int k) const {
-    const Box at = tap + Box{0, 0, 0, tiling.pairs ? k / 4 : 0};
-    const int input = bundle.first_input + channel + (tiling.pairs ? k % 4 : k) -
-                      tiling.by_group_outputs.divide(output) * tiling.group_inputs;
-    return {output * weight.sample_stride + input * weight.channel_stride +
-                position_in(tiling.window.filter, at) * weight.position_stride,
-            contains(tiling.window.filter, at) && input >= 0 && input < tiling.group_inputs &&
-                output < bundle.end_output};
-  }
-
-  Box tap;
-  int channel;
+struct WeightIndex {
+  int value;
+  bool exists;  // or else the weight is a zero that pads the filter
 };
+
+// The weight that `output` multiplies an octet's k-th value by.
+__device__ __forceinline__ WeightIndex weight_index(const DirectTiling& tiling,
+                                                    const ConvTensor& weight, const Bundle& bundle,
+                                                    const Octet& octet, int output, int k) {
+  const Box at = octet.tap + Box{0, 0, 0, tiling.pairs ? k / 4 : 0};
+  const int input = bundle.first_input + octet.channel + (tiling.pairs ? k % 4 : k) -
+                    tiling.by_group_outputs.divide(output) * tiling.group_inputs;
+  return {output * weight.sample_stride + input * weight.channel_stride +
+              position_in(tiling.window.filter, at) * weight.position_stride,
+          contains(tiling.window.filter, at) && input >= 0 && input < tiling.group_inputs &&
+              output < bundle.end_output};
+}
 
 __device__ __forceinline__ int offset_in(const ConvTensor& tensor, Box size, Box at) {
   return at.n * tensor.sample_stride + position_in(size, at) * tensor.position_stride;
@@ -72,7 +52,7 @@ __device__ __forceinline__ int offset_in(const ConvTensor& tensor, Box size, Box
 
 // The pixels of a box that is laid over a tensor at many origins. What does not depend on the
 // origin is worked out once, into shared memory: each pixel's offset in the tensor, its packed
-// position, and a place in shared memory. It takes plan::kTableBytesPerPixel.
+// position, and a place in shared memory. It takes plan::table_bytes.
 class PixelTable {
  public:
   // The box at one origin.
@@ -92,22 +72,23 @@ class PixelTable {
     unsigned guards;
   };
 
-  // Pixels past the box's own, up to `count`, are always outside.
   __device__ __forceinline__ PixelTable(char* storage, const plan::PackedBox& box, int count)
       : entries_(reinterpret_cast<uint2*>(storage)),
         places_(reinterpret_cast<uint16_t*>(entries_ + count)),
         box_(box),
         count_(count) {}
 
-  // `place_of(pixel, position)` is a multiple of 8.
-  template <class PlaceOf>
-  __device__ __forceinline__ void build(const ConvTensor& tensor, Box size,
+  // Entry i is for `position_of(i)`, which counts as outside the tensor if it is outside the box.
+  // `place_of(i, position)` is a multiple of 8.
+  template <class PositionOf, class PlaceOf>
+  __device__ __forceinline__ void build(const ConvTensor& tensor, Box size, PositionOf position_of,
                                         PlaceOf place_of) const {
-    const int own = box_.pixels.size.count();
     for (int i = threadIdx.y * blockDim.x + threadIdx.x; i < count_; i += blockDim.x * blockDim.y) {
-      const Box at = box_.pixels(i < own ? i : 0);
+      const Box position = position_of(i);
+      const bool own = contains(box_.pixels.size, position);
+      const Box at = own ? position : Box{};
       entries_[i] = {static_cast<unsigned>(offset_in(tensor, size, at)),
-                     box_.pack(i < own ? at : box_.pixels.size) | box_.guards};
+                     box_.pack(own ? at : box_.pixels.size) | box_.guards};
       places_[i] = place_of(i, at) / 8;
     }
   }
@@ -155,33 +136,44 @@ struct BoxCopy {
     }
   }
 
-  // For any layout. Lanes run along the width, and each has `kBatch` pixels in flight.
+  // For any layout. Lanes run along the width, and each has `kBatch` pixels in flight. Pixels that
+  // are outside read the tensor's first one, and are then masked.
   template <int kValues, int kBatch>
   __device__ __forceinline__ void gather() const {
-    struct alignas(2 * kValues) Values {
-      uint16_t values[kValues];
-    };
 #pragma unroll 1
     for (int octet = 0; octet < octets; ++octet) {
-      const uint16_t* const from = data + octet * kOctet * channel_stride;
+      const uint16_t* planes[kValues];
+      unsigned values[kBatch][kValues] = {};
+#pragma unroll
+      for (int k = 0; k < kValues; ++k) planes[k] = data + (octet * kOctet + k) * channel_stride;
       const int present = channels - octet * kOctet;
 #pragma unroll 1
       for (int first = thread; first < table.count(); first += kBatch * threads) {
-        Values loaded[kBatch];
+        int offsets[kBatch];
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) {
-          const int offset = view.offset(min(first + i * threads, table.count() - 1));
+        for (int i = 0; i < kBatch; ++i)
+          offsets[i] = view.offset(min(first + i * threads, table.count() - 1));
 #pragma unroll
-          for (int k = 0; k < kValues; ++k) {
-            loaded[i].values[k] =
-                offset >= 0 && k < present ? from[offset + k * channel_stride] : 0;
-          }
+        for (int k = 0; k < kValues; ++k) {
+          if (k >= present) break;
+#pragma unroll
+          for (int i = 0; i < kBatch; ++i)
+            values[i][k] = planes[k][static_cast<unsigned>(max(offsets[i], 0))];
         }
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          if (first + i * threads >= table.count()) break;
-          *reinterpret_cast<Values*>(target + octet * octet_pitch +
-                                     table.place(first + i * threads)) = loaded[i];
+          struct alignas(2 * kValues) Words {
+            unsigned words[kValues / 2];
+          } packed;
+#pragma unroll
+          for (int k = 0; k < kValues; k += 2) {
+            packed.words[k / 2] =
+                offsets[i] < 0 ? 0 : __byte_perm(values[i][k], values[i][k + 1], 0x5410);
+          }
+          const int pixel = min(first + i * threads, table.count() - 1);
+          Words* const to =
+              reinterpret_cast<Words*>(target + octet * octet_pitch + table.place(pixel));
+          if (first + i * threads < table.count()) *to = packed;
         }
       }
     }
@@ -208,7 +200,8 @@ class HaloLoader {
         x_(x),
         bundle_(bundle),
         table_(storage, tiling.halo.box, tiling.halo.box.pixels.size.count()) {
-    table_.build(x, tiling.window.input, [&](int, Box at) { return tiling.halo.offset(at); });
+    table_.build(x, tiling.window.input, tiling.halo.box.pixels,
+                 [&](int, Box at) { return tiling.halo.offset(at); });
   }
 
   // `origin` is the tile's first output. Whole chunks arrive asynchronously.
@@ -222,7 +215,7 @@ class HaloLoader {
         x_.channel_stride,
         bundle_.inputs,
         tiling_.pixel_octets,
-        kChunkBytes,
+        tiling_.halo.octet_pitch,
         halo,
         thread,
         threads};

@@ -1,7 +1,7 @@
 // Between a warp's sums and the output tensor.
 //
 // A warp holds 32 pixels: eight in each half of each of two matrix products. Its sums start as bias
-// plus residual, so those loads are in flight early and together. They end 32 channels at a time.
+// plus residual, so those loads are in flight early and together. They end in units of 32 channels.
 // Channels last, each thread then stores chunks straight from registers. Otherwise the 32 x 32
 // values are transposed through a scratch tile of the warp's own, into runs of pixels.
 #pragma once
@@ -63,17 +63,19 @@ class ConvOutput {
       }
       return;
     }
-    const Chunks chunks = locate_chunks(pixel_offset);
+    const bool by_pixel = access_ == plan::OutputAccess::kPixelChunks;
+    const Chunks<const T> chunks = by_pixel ? pixel_chunks(residual_, first, end, pixel_offset)
+                                            : plane_chunks(residual_, first, end, pixel_offset);
     uint4 words[kUnits][4];
 #pragma unroll
-    for (int i = 0; i < 4 * kUnits; ++i) {
-      const int offset = chunks.offset(i % 4, first + i / 4 * kUnitChannels, end);
-      words[i / 4][i % 4] = {};
-      if (offset >= 0) words[i / 4][i % 4] = *reinterpret_cast<const uint4*>(residual_ + offset);
-    }
+    for (int unit = 0; unit < kUnits; ++unit) chunks.load(words[unit], unit * kUnitChannels);
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
-      from_chunks(words[unit], scratch);
+      if (by_pixel) {
+        transpose_in_quads(words[unit]);
+      } else {
+        from_plane_chunks(words[unit], scratch);
+      }
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const float2 bias = bias_pair(16 * unit + 4 * j);
@@ -87,68 +89,110 @@ class ConvOutput {
     }
   }
 
+  // Each branch is taken once for all the sums, since jumping about in this much code misses the
+  // instruction cache.
   template <int kCount, class PixelOffset>
-  __device__ __forceinline__ void finish(const float (&sums)[2][kCount], int first, int end,
+  __device__ __forceinline__ void finish(float (&sums)[2][kCount], int first, int end,
                                          char* scratch, PixelOffset pixel_offset) const {
-    const Chunks chunks = locate_chunks(pixel_offset);
 #pragma unroll
-    for (int unit = 0; unit < kCount / 16; ++unit, first += kUnitChannels) {
-      if (first >= end) break;
-      float values[32];
+    for (int i = 0; i < 2; ++i) activate_all<Precision::kForHalves>(activation_, sums[i], slope_);
+    const auto each_unit = [&](auto store) {
 #pragma unroll
-      for (int i = 0; i < 32; ++i) values[i] = sums[i / 16][16 * unit + i % 16];
-      activate_all<Precision::kForHalves>(activation_, values, slope_);
-      uint4 words[4];
+      for (int unit = 0; unit < kCount / 16; ++unit) {
+        uint4 words[4];
 #pragma unroll
-      for (int block = 0; block < 4; ++block) {
-        const float* const v = values + block / 2 * 16 + block % 2 * 2;
-        words[block] = {pack(v[0], v[1]), pack(v[4], v[5]), pack(v[8], v[9]), pack(v[12], v[13])};
+        for (int block = 0; block < 4; ++block) {
+          const float* const v = sums[block / 2] + 16 * unit + block % 2 * 2;
+          words[block] = {pack(v[0], v[1]), pack(v[4], v[5]), pack(v[8], v[9]), pack(v[12], v[13])};
+        }
+        store(words, unit * kUnitChannels);
       }
-      if (access_ == plan::OutputAccess::kSingly) {
-        store_singly(words, first, end, scratch, chunks.pixels[0]);
-        continue;
-      }
-      to_chunks(words, scratch);
+    };
+    if (access_ == plan::OutputAccess::kPixelChunks) {
+      const Chunks<T> chunks = pixel_chunks(y_, first, end, pixel_offset);
+      each_unit([&](uint4(&words)[4], int channel) {
+        transpose_in_quads(words);
+        chunks.store(words, channel);
+      });
+    } else if (access_ == plan::OutputAccess::kPlaneChunks) {
+      const Chunks<T> chunks = plane_chunks(y_, first, end, pixel_offset);
+      each_unit([&](uint4(&words)[4], int channel) {
+        to_scratch(words, scratch);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int offset = chunks.offset(i, first, end);
-        if (offset >= 0) *reinterpret_cast<uint4*>(y_ + offset) = words[i];
-      }
+        for (int i = 0; i < 4; ++i) words[i] = own_chunk(scratch, i);
+        chunks.store(words, channel);
+      });
+    } else {
+      const int pixel = pixel_offset(threadIdx.x % 32);
+      each_unit([&](uint4(&words)[4], int channel) {
+        store_singly(words, first + channel, end, scratch, pixel);
+      });
     }
   }
 
  private:
-  // A thread's four chunks of each unit.
+  // A thread's four chunks of each unit, given by the unit's channel counted from the first unit's.
+  template <class Element>
   struct Chunks {
-    __device__ __forceinline__ int offset(int i, int first, int end) const {
-      const int channel = first + channels[i];
-      return pixels[i] >= 0 && channel < end ? pixels[i] + channel * channel_stride : -1;
+    __device__ __forceinline__ void load(uint4 (&words)[4], int channel) const {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        words[i] = {};
+        asm volatile(
+            "{ .reg .pred p; setp.lt.s32 p, %5, %6; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+            : "+r"(words[i].x), "+r"(words[i].y), "+r"(words[i].z), "+r"(words[i].w)
+            : "l"(starts[i] + channel * channel_stride), "r"(channel), "r"(channels_left[i]));
+      }
     }
 
-    int pixels[4];
-    int channels[4];
+    __device__ __forceinline__ void store(const uint4 (&words)[4], int channel) const {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        asm volatile(
+            "{ .reg .pred p; setp.lt.s32 p, %5, %6; @p st.global.v4.u32 [%4], {%0, %1, %2, %3}; "
+            "}" ::"r"(words[i].x),
+            "r"(words[i].y), "r"(words[i].z), "r"(words[i].w),
+            "l"(starts[i] + channel * channel_stride), "r"(channel), "r"(channels_left[i]));
+      }
+    }
+
+    Element* starts[4];
+    int channels_left[4];  // none if the pixel does not exist
     int channel_stride;
   };
 
-  template <class PixelOffset>
-  __device__ __forceinline__ Chunks locate_chunks(PixelOffset pixel_offset) const {
-    const int lane = threadIdx.x % 32;
-    Chunks chunks{{}, {}, channel_stride_};
-    if (access_ == plan::OutputAccess::kPixelChunks) {
+  template <class Element, class PixelOffset>
+  __device__ __forceinline__ static Chunks<Element> pixel_chunks(Element* tensor, int first,
+                                                                 int end,
+                                                                 PixelOffset pixel_offset) {
+    const int channel = first + threadIdx.x % 4 * 8;
+    Chunks<Element> chunks{{}, {}, 1};
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        chunks.pixels[i] = pixel_offset(8 * i + lane / 4);
-        chunks.channels[i] = lane % 4 * 8;
-      }
-    } else {
-      const int pixel = pixel_offset(access_ == plan::OutputAccess::kSingly ? lane : lane % 4 * 8);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        chunks.pixels[i] = pixel;
-        chunks.channels[i] = channel_of(8 * i + lane / 4);
-      }
+    for (int i = 0; i < 4; ++i) {
+      const int pixel = pixel_offset(8 * i + threadIdx.x % 32 / 4);
+      chunks.starts[i] = tensor + (pixel + channel);
+      chunks.channels_left[i] = pixel < 0 ? 0 : end - channel;
     }
     return chunks;
+  }
+
+  template <class Element, class PixelOffset>
+  __device__ __forceinline__ Chunks<Element> plane_chunks(Element* tensor, int first, int end,
+                                                          PixelOffset pixel_offset) const {
+    const int pixel = pixel_offset(threadIdx.x % 4 * 8);
+    Chunks<Element> chunks{{}, {}, channel_stride_};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int channel = first + channel_of(8 * i + threadIdx.x % 32 / 4);
+      chunks.starts[i] = tensor + (pixel + channel * channel_stride_);
+      chunks.channels_left[i] = pixel < 0 ? 0 : end - channel;
+    }
+    return chunks;
+  }
+
+  __device__ __forceinline__ static uint4& own_chunk(char* scratch, int i) {
+    return *reinterpret_cast<uint4*>(
+        in_scratch(scratch, 8 * i + threadIdx.x % 32 / 4, threadIdx.x % 4));
   }
 
   // The scratch tile has a row for each column of the unit, of four blocks of eight pixels.
@@ -172,27 +216,17 @@ class ConvOutput {
     __syncwarp();
   }
 
-  __device__ __forceinline__ void to_chunks(uint4 (&words)[4], char* scratch) const {
-    if (access_ == plan::OutputAccess::kPixelChunks) return transpose_in_quads(words);
-    to_scratch(words, scratch);
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      words[i] = *reinterpret_cast<uint4*>(in_scratch(scratch, 8 * i + lane / 4, lane % 4));
-  }
-
-  __device__ __forceinline__ void from_chunks(uint4 (&words)[4], char* scratch) const {
-    if (access_ == plan::OutputAccess::kPixelChunks) return transpose_in_quads(words);
-    const int lane = threadIdx.x % 32;
+  // The inverse of storing a unit's plane chunks.
+  __device__ __forceinline__ static void from_plane_chunks(uint4 (&words)[4], char* scratch) {
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      *reinterpret_cast<uint4*>(in_scratch(scratch, 8 * i + lane / 4, lane % 4)) = words[i];
+    for (int i = 0; i < 4; ++i) own_chunk(scratch, i) = words[i];
     __syncwarp();
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
-      words[block] =
-          RegisterMatrix::load<true>(shared_address(in_scratch(scratch, lane, block))).words;
+      words[block] = RegisterMatrix::load_transposed(
+                         shared_address(in_scratch(scratch, threadIdx.x % 32, block)))
+                         .words;
     }
   }
 

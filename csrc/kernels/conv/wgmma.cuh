@@ -24,8 +24,7 @@ void with_half_type(plan::DType type, Visitor visit) {
 // An operand in shared memory, made of blocks of 8 rows of 16 bytes.
 struct SharedMatrix {
   // Blocks are contiguous; the pitches lead to the next one along the sum and across it.
-  __device__ __forceinline__ static SharedMatrix blocks(unsigned address, unsigned along,
-                                                        unsigned across) {
+  MYOPS_HOST_DEVICE static SharedMatrix blocks(unsigned address, unsigned along, unsigned across) {
     return {address >> 4 | along >> 4 << 16, across >> 4};
   }
 
@@ -44,22 +43,15 @@ struct SharedMatrix {
   unsigned high;
 };
 
-// 16 x 16 values for each warp. Each lane gives the address of one row of one 8 x 8 block.
+// 16 x 16 values for each warp.
 struct RegisterMatrix {
-  template <bool kTransposed = false>
-  __device__ __forceinline__ static RegisterMatrix load(unsigned row_address) {
+  // Each lane gives the address of one row of one 8 x 8 block, which becomes a column.
+  __device__ __forceinline__ static RegisterMatrix load_transposed(unsigned row_address) {
     RegisterMatrix m;
-    if constexpr (kTransposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(m.words.x), "=r"(m.words.y), "=r"(m.words.z), "=r"(m.words.w)
-                   : "r"(row_address)
-                   : "memory");
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(m.words.x), "=r"(m.words.y), "=r"(m.words.z), "=r"(m.words.w)
-                   : "r"(row_address)
-                   : "memory");
-    }
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.words.x), "=r"(m.words.y), "=r"(m.words.z), "=r"(m.words.w)
+                 : "r"(row_address)
+                 : "memory");
     return m;
   }
 
@@ -89,20 +81,20 @@ struct RegisterMatrix {
     MYOPS_WGMMA_OF(width, "bf16", tail, __VA_ARGS__); \
   }
 
-// With kTransposedB, the rows of b's blocks run along the sum instead.
-template <class T, bool kTransposedB = false, int kCount>
-__device__ __forceinline__ void multiply_add(float (&sums)[kCount], RegisterMatrix a, SharedMatrix b) {
+// For a `b` whose blocks have their rows along the sum.
+template <class T, int kCount>
+__device__ __forceinline__ void multiply_add_transposed(float (&sums)[kCount], RegisterMatrix a, SharedMatrix b) {
   static_assert(kCount == 16 || kCount == 32);
-#define MYOPS_OPERANDS \
-  "r"(a.words.x), "r"(a.words.y), "r"(a.words.z), "r"(a.words.w), "l"(b.bits()), "n"(int{kTransposedB})
-  MYOPS_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, %21", MYOPS_OPERANDS)
-  MYOPS_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, %37", MYOPS_OPERANDS)
+#define MYOPS_OPERANDS "r"(a.words.x), "r"(a.words.y), "r"(a.words.z), "r"(a.words.w), "l"(b.bits())
+  MYOPS_WGMMA(32, "{%16,%17,%18,%19}, %20, 1, 1, 1, 1", MYOPS_OPERANDS)
+  MYOPS_WGMMA(64, "{%32,%33,%34,%35}, %36, 1, 1, 1, 1", MYOPS_OPERANDS)
 #undef MYOPS_OPERANDS
 }
 
 template <class T, int kCount>
 __device__ __forceinline__ void multiply_add(float (&sums)[kCount], SharedMatrix a, SharedMatrix b) {
-  static_assert(kCount == 32 || kCount == 48 || kCount == 64);
+  static_assert(kCount % 16 == 0 && kCount <= 64);
+  MYOPS_WGMMA(32, "%16, %17, 1, 1, 1, 0, 0", "l"(a.bits()), "l"(b.bits()))
   MYOPS_WGMMA(64, "%32, %33, 1, 1, 1, 0, 0", "l"(a.bits()), "l"(b.bits()))
   MYOPS_WGMMA(96, "%48, %49, 1, 1, 1, 0, 0", "l"(a.bits()), "l"(b.bits()))
   MYOPS_WGMMA(128, "%64, %65, 1, 1, 1, 0, 0", "l"(a.bits()), "l"(b.bits()))
