@@ -11,13 +11,13 @@ from tqdm import tqdm
 from benchmarks.latency import latency_table
 from benchmarks.measure import measure
 from benchmarks.report import case_table, draw_chart, summary_table
-from benchmarks.unseen import unseen
+from benchmarks.unseen import FAMILIES, unseen
 from benchmarks.workloads import listed
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    families = sorted({workload.family for workload in listed()})
+    families = list(FAMILIES)
     parser.add_argument(
         "--family",
         nargs="+",
@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--unseen", type=int, metavar="SEED", help="draw shapes from this seed")
     parser.add_argument("--count", type=int, default=24, help="unseen cases in each family")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--untuned", action="store_true", help="turn cudnn.benchmark off for all")
     parser.add_argument("--latency", action="store_true", help="time calls on tiny tensors instead")
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cuda", "cpu"], default=default_device)
@@ -57,7 +58,9 @@ def main() -> None:
     with torch.cuda.stream(torch.cuda.Stream()) if on_gpu else contextlib.nullcontext():
         for workload in (progress := tqdm(workloads, unit="case")):
             progress.set_description(f"{workload.family}: {workload.name}")
-            results.append(measure(workload, arguments.device, not arguments.no_compile))
+            results.append(
+                measure(workload, arguments.device, not arguments.no_compile, not arguments.untuned)
+            )
             torch.cuda.empty_cache()
 
     report = f"# {title}\n\n{case_table(results)}\n\nTimes are in us.\n\n{summary_table(results)}\n"

@@ -59,7 +59,7 @@ def extra_memory(call: Callable[[], list[Tensor]], device: str) -> int:
     return extra
 
 
-def measure(workload: Workload, device: str, with_compile: bool) -> Result:
+def measure(workload: Workload, device: str, with_compile: bool, tuned: bool) -> Result:
     inputs = workload.inputs(device)
     output = workload.ours()(*inputs).detach()
     moved = workload.bytes_moved(inputs, output)
@@ -79,7 +79,7 @@ def measure(workload: Workload, device: str, with_compile: bool) -> Result:
     def memory(function: Callable[..., Tensor]) -> int:
         return extra_memory(partial(step, function, *sets[0]), device)
 
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=tuned):
         ours, eager, compiled = time(workload.ours()), time(workload.native()), None
         if with_compile:
             torch.compiler.reset()

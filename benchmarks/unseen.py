@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from benchmarks.workloads import Workload
@@ -137,10 +137,51 @@ def dense_conv(rng: Random, name: str) -> Workload:
     )
 
 
+def bare_conv(rng: Random, name: str) -> Workload:
+    """With no bias or activation, where there is nothing to fuse. Some are in float32."""
+    full = dense_conv(rng, name)
+    args = {key: value for key, value in full.args.items() if key != "activation"}
+    dtype = rng.choice(FLOATS)
+    return replace(full, family="bare_conv", dtype=dtype, shapes=full.shapes[:2], args=args)
+
+
+def transposed_conv(rng: Random, name: str) -> Workload:
+    side, wide = rng.choice([8, 14, 16, 28, 32, 56, 64]), rng.choice([32, 64, 128, 256, 512])
+    factor = rng.choice([2, 4, 8])
+    layer = rng.choice(
+        [
+            Layer(wide, wide // 2, [side] * 2, 2, stride=2),  # U-Net
+            Layer(wide, wide // 2, [rng.choice([8, 16, 24])] * 3, 2, stride=2),
+            Layer(wide, rng.choice([3, wide // 2, wide]), [side] * 2, 4, stride=2),  # DCGAN
+            Layer(wide, wide // 2, [side] * 2, 3, stride=rng.choice([1, 2])),
+            Layer(wide, wide // 2, [side * 32], 2 * factor, stride=factor),  # a vocoder
+        ]
+    )
+    dtype, dims = rng.choice(FLOATS), len(layer.extent)
+    output = [layer.outputs, *(n * layer.stride for n in layer.extent)]
+    sample = [layer.inputs, *layer.extent]
+    batch = min(256, batched(rng, max(sample, output, key=math.prod), dtype)[0])
+    weight = [layer.inputs, layer.outputs, *[layer.taps] * dims]
+    args = {
+        "stride": layer.stride,
+        "padding": (layer.taps - layer.stride + 1) // 2,
+        "output_padding": (layer.taps - layer.stride) % 2,
+        "activation": rng.choice(["none", "none", "relu", "leaky_relu"]),
+    }
+    shapes = [[batch, *sample], weight, *[[layer.outputs]] * (rng.random() < 0.7)]
+    channels_last = dims > 1 and rng.random() < 0.6
+    train = rng.random() < 0.25
+    return Workload(
+        "transposed_conv", name, "conv_transpose", dtype, shapes, channels_last, train, args
+    )
+
+
 FAMILIES: dict[str, Callable[[Random, str], Workload]] = {
     "rearrange": rearrange,
     "global_pool": global_pool,
     "dense_conv": dense_conv,
+    "bare_conv": bare_conv,
+    "transposed_conv": transposed_conv,
 }
 
 
