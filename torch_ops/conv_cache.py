@@ -60,7 +60,7 @@ def set_workspace_limit(size: int) -> None:
 
 
 def save(path: str | os.PathLike[str]) -> None:
-    """Writes the tuning results of the current GPU. Readers see the old file or the whole new one."""
+    """Writes the tuning results of the current GPU. Readers never see a partial file."""
     machine = _machine()
     content = {"format": _FORMAT, "version": _VERSION, **machine}
     content["routes"] = _cache().tunings(machine["gpu"])
