@@ -17,7 +17,7 @@ from benchmarks.workloads import listed
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    families = list(FAMILIES)
+    families = sorted({*FAMILIES, *(workload.family for workload in listed())})
     parser.add_argument(
         "--family",
         nargs="+",

@@ -29,7 +29,7 @@ def compare(ours, native, tensors, exact=False, layout=lambda gradient: gradient
     # With a mean of zero, a bias gradient would be all cancellation, and its error all luck.
     gradient = layout((torch.randn(output.shape) + 1).to(output))
     results = step(ours, leaves(tensors), gradient)
-    peers = step(native, leaves(tensors), gradient.contiguous())
+    peers = step(native, leaves(tensors), gradient.clone())
     references = step(native, leaves(doubles), on_cpu_in_double(gradient))
     for trio in zip(results, peers, references, strict=True):
         check_accuracy(*trio)

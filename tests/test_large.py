@@ -79,3 +79,15 @@ def test_conv_gradients():
     assert gradients[0][-1].float().mean().item() == pytest.approx(4, rel=0.01)
     for gradient in gradients[1:]:
         assert_close(gradient, torch.full_like(gradient, 2100 * 128 * 64), atol=0, rtol=0.02)
+
+
+def test_conv_gradients_of_one_large_sample():
+    length = 2**28 + 5
+    x = torch.ones(1, 8, length, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    weight = x.new_ones(8, 8, 3).requires_grad_()
+    output = torch_ops.conv(x, weight, padding=1)
+    gradients = torch.autograd.grad(output, (x, weight), torch.ones_like(output))
+    for tensor in (output, gradients[0]):
+        assert tensor[..., 1:-1].amin() == tensor[..., 1:-1].amax() == 24
+        assert (tensor[..., :: length - 1] == 16).all()
+    assert_close(gradients[1], torch.full_like(weight, length), atol=0, rtol=0.02)

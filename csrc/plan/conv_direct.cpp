@@ -145,20 +145,23 @@ std::optional<DirectWeightGradientPlan> plan_direct_weight_gradient(const ConvSh
     return kLineBytes + table_bytes(option.halo.count()) + 2L * table_bytes(pixels) +
            2 * (option.halo_bytes + 2L * tiling.width * pixels);
   };
-  const auto option = choose_tile(tiling, [&](const TileOption& tried) {
+  const auto cycles = [&](const TileOption& tried) {
     if (shared_bytes(tried) > room) return kNever;
     const double conflicts = tried.tile.w % 8 == 0 ? 1 : 1 + 4.0 / tried.tile.w;  // where rows end
     const double busy =
         conflicts * product_cycles(tiling, round_up(tried.tile.count(), kGradientStepPixels)) +
         transfer_cycles(tiling, tried, tiling.width) + 300;
-    return static_cast<double>(ceil_div<int64_t>(tiling.tile_counts(tried.tile).count(), blocks)) *
+    const int64_t tiles = ceil_div<int64_t>(tiling.tile_counts(tried.tile).count(), blocks);
+    return static_cast<double>(tiles *
+                               ceil_div<int64_t>(blocks * columns, device.multiprocessors)) *
            busy;
-  });
+  };
+  const auto option = choose_tile(tiling, cycles);
   if (!option) return std::nullopt;
 
   const int64_t shares = std::min<int64_t>(blocks, tiling.tiles.size.count());
   const Block block{{kWarpgroupSize, warpgroups}, shared_bytes(*option)};
-  return DirectWeightGradientPlan{tiling, slices, static_cast<int>(shares),
+  return DirectWeightGradientPlan{tiling, slices, static_cast<int>(shares), cycles(*option),
                                   launch_config(device, {columns, shares}, {1}, block)};
 }
 

@@ -76,6 +76,7 @@ struct DirectWeightGradientPlan {
   DirectTiling tiling;
   int slices;  // blocks that share the output channels of a bundle
   int shares;  // blocks that share the tiles, each leaving one partial sum of every weight
+  double cycles;
   LaunchConfig launch;
 
   int64_t workspace_bytes() const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/conv_cost.h"
+
 namespace myops::plan {
 
 std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device,
@@ -38,6 +40,8 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
     options.push_back({ConvRoute::kCudnnFused});
   options.push_back({ConvRoute::kCudnn});
   if (!all_packed) options.push_back({ConvRoute::kCudnnPacked});
+  std::ranges::stable_sort(
+      options, {}, [&](const ConvOption& option) { return estimated_time(problem, option); });
   return options;
 }
 

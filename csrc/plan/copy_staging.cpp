@@ -164,7 +164,8 @@ TiledCopy::TiledCopy(const CopyPlan& plan) : grid(plan) {
                                                          [&](int i) { return i < dst_run.axes; });
   const int per_granule = granule / plan.dst_unit;
   const int left_over = dst_run.units % per_granule + (aligned ? 0 : per_granule);
-  stores = RowItems(element_count(rows), dst_run.units / per_granule * (granule / kChunkBytes));
+  stores =
+      RowItems(element_count(rows), int64_t{dst_run.units} / per_granule * (granule / kChunkBytes));
   edges = RowItems(element_count(rows), std::min(dst_run.units, left_over));
   swizzle = best_swizzle(*this, plan);
 }

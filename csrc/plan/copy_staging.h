@@ -15,7 +15,7 @@
 namespace myops::plan {
 
 // Positions in a tile must stay within what SmallDivider handles.
-inline constexpr int64_t kMaxStagedBytes = 45 * 1024;
+inline constexpr int64_t kMaxStagedBytes = 45 << 10;
 inline constexpr int kMaxTileAxes = 16;
 inline constexpr int kMaxRunAxes = 4;
 inline constexpr int kMaxTileThreads = 512;

@@ -18,7 +18,7 @@ Function driver_function(const char* name) {
   return reinterpret_cast<Function>(function);
 }
 
-CUtensorMap checked(CUresult status, CUtensorMap map, uint64_t tensor_bytes) {
+CUtensorMap checked(CUresult status, CUtensorMap& map, uint64_t tensor_bytes) {
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error("myops: describing a tensor to the GPU failed with driver error " +
                              std::to_string(status));

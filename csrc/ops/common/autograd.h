@@ -63,7 +63,7 @@ inline void set_tangent(const Tensor& x, const Tensor& tangent, bool in_place = 
 // A sum in which an undefined tensor stands for zero.
 inline Tensor plus(const Tensor& a, const Tensor& b) {
   if (!a.defined()) return b;
-  return b.defined() ? a + b : a;
+  return b.defined() ? a.add(b) : a;
 }
 
 // The Autograd kernel of an operator that is linear in one tensor: its tangent is the operator

@@ -52,7 +52,7 @@ const Tensor& copy_(const Tensor& dst, const Tensor& src) {
   TORCH_CHECK(at::is_expandable_to(src.sym_sizes(), dst.sym_sizes()), "copy_: src has shape ",
               src.sym_sizes(), ", expected one that broadcasts to dst's ", dst.sym_sizes());
   copy_into(dst, src);
-  return dst;
+  return dst;  // NOLINT(bugprone-return-const-ref-from-parameter): as all in-place operators do
 }
 
 }  // namespace

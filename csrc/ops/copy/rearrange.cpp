@@ -142,7 +142,7 @@ Tensor trace_rearrange(const Tensor& x, std::string_view text, Names axes,
                        at::OptionalSymIntArrayRef sizes) {
   namespace tracer = torch::jit::tracer;
   torch::jit::Node* node = nullptr;
-  if (const auto state = tracer::getTracingState()) {
+  if (const auto& state = tracer::getTracingState()) {
     node = state->createNode(c10::Symbol::fromQualString("myops::rearrange"), 0);
     tracer::recordSourceLocation(node);
     tracer::addInputs(node, "x", x);

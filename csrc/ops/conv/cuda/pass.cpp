@@ -19,6 +19,10 @@ Operand::Operand(Tensor tensor) : given_(std::move(tensor)) {
   channels_last_ = dense_ ? packed : order_of(given_).back() == 1;
 }
 
+void Operand::follow(const Operand& other) {
+  if (either_format_ && given_.size(1) == 1) channels_last_ = other.channels_last_;
+}
+
 bool Operand::is_ready(bool channels_last, int alignment) const {
   return dense_ && (either_format_ || channels_last == channels_last_) &&
          plan::skew_of(given_.const_data_ptr()) % alignment == 0;
@@ -82,6 +86,8 @@ void run(const Pass& pass) {
       pass.shape.batch * plan::volume(pass.shape.output) > 1) {
     return run_in_parts(pass);
   }
+  pass.x.follow(pass.y);
+  pass.y.follow(pass.x);
   // A first call sets cuDNN up, with calls that a graph capture would otherwise forbid.
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   for (std::shared_ptr<const Choice> choice = choose(pass);;) {

@@ -27,6 +27,9 @@ class Operand {
   // The format that it has, or else is nearer to.
   bool channels_last() const { return channels_last_; }
 
+  // A single channel is in both formats, and takes on that of the other side.
+  void follow(const Operand& other);
+
   bool is_ready(bool channels_last, int alignment = 1) const;
 
   // Its values, dense in that format.
