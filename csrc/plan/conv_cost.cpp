@@ -11,6 +11,9 @@ constexpr double kBytesPerMicrosecond = 2.8e6;
 constexpr double kCyclesPerMicrosecond = 1700;
 constexpr double kFlopsPerMicrosecond = 620e6;  // in 16 bits
 
+// However little the GPU has to do, a call of cuDNN keeps the host for this long.
+constexpr double kCudnnHostTime = 12;
+
 double real(int64_t count) { return static_cast<double>(count); }
 
 class Estimates {
@@ -25,12 +28,12 @@ class Estimates {
         memory_(x_ + (problem.has_residual ? 2 : 1) * y_) {}
 
   double direct(const DirectConvPlan& plan, bool packs) const {
-    return 6 + std::max(1.5 * memory_, 1.25 * tiles(plan.tiling, plan.cycles)) +
+    return 6 + std::max(1.4 * memory_, 1.1 * tiles(plan.tiling, plan.cycles)) +
            (packs ? packing() : 0);
   }
 
   double direct(const DirectWeightGradientPlan& plan, bool packs) const {
-    return 10 + std::max(1.7 * memory_, 2 * tiles(plan.tiling, plan.cycles)) +
+    return 10 + std::max(1.7 * memory_, 1.85 * tiles(plan.tiling, plan.cycles)) +
            (packs ? packing() : 0);
   }
 
@@ -141,7 +144,9 @@ double estimated_time(const ConvProblem& problem, const ConvOption& option) {
   if (const auto* plan = std::get_if<DirectWeightGradientPlan>(&option.kernel))
     return estimates.direct(*plan, packs);
   if (const auto* plan = std::get_if<GemmConvPlan>(&option.kernel)) return estimates.gemm(*plan);
-  return option.route == ConvRoute::kPatches ? estimates.patches() : estimates.cudnn(option.route);
+  return option.route == ConvRoute::kPatches
+             ? estimates.patches()
+             : std::max(estimates.cudnn(option.route), kCudnnHostTime);
 }
 
 }  // namespace myops::plan

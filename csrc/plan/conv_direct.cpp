@@ -7,6 +7,7 @@ namespace myops::plan {
 namespace {
 
 constexpr int kLineBytes = 128;
+constexpr int64_t kMaxRoom = 176 << 10;  // for halos, whose loads need the rest as L1 cache
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // The forward kernel for one tile and one way of dividing it into products.
@@ -84,7 +85,7 @@ std::optional<DirectConvPlan> plan_direct_conv(const ConvShape& shape, DirectLay
       all_widths, std::max<int64_t>(1, device.shared_bytes_per_block / 3 / width_bytes)));
   const int widths = ceil_div(all_widths, slices);
   const int64_t filter_bytes = round_up(widths * width_bytes, kLineBytes);
-  const int64_t room = device.shared_bytes_per_block - filter_bytes;
+  const int64_t room = std::min(device.shared_bytes_per_block - filter_bytes, kMaxRoom);
   const int64_t columns = int64_t{slices} * tiling.bundles();
   const int64_t blocks = std::max<int64_t>(1, device.multiprocessors / columns);
 
@@ -99,6 +100,8 @@ std::optional<DirectConvPlan> plan_direct_conv(const ConvShape& shape, DirectLay
 
   const Layout layout = best_layout(*option);
   const Block block{{kWarpgroupSize, layout.teams}, filter_bytes + layout.bytes};
+  // With long sums one team keeps the tensor cores busy. With short ones it takes several.
+  const int at_once = steps >= 18 && tiling.whole_chunks ? 1 : (steps >= 8 ? 2 : 4);
   return DirectConvPlan{
       .tiling = tiling,
       .products = layout.products,
@@ -107,6 +110,7 @@ std::optional<DirectConvPlan> plan_direct_conv(const ConvShape& shape, DirectLay
       .slices = slices,
       .teams = static_cast<int>(layout.teams),
       .depth = static_cast<int>(layout.depth),
+      .head_start = std::max(1, layout.products.passes * widths / at_once),
       .access = layout.access,
       .has_zero_taps = tiling.bundle_inputs > tiling.group_inputs || tiling.octets % 2 != 0 ||
                        (tiling.pairs && tiling.window.filter.w % 2 != 0),

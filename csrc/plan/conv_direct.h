@@ -54,11 +54,12 @@ struct OctetPair {
 struct DirectConvPlan {
   DirectTiling tiling;
   ProductGrid products;
-  int steps;   // pairs of octets
-  int widths;  // matrix products across the output channels whose filters a block holds
-  int slices;  // blocks that share the output channels of a bundle
-  int teams;   // warpgroups, each with its own tiles
-  int depth;   // halos of each team: with two, it fills one while it works on the other
+  int steps;       // pairs of octets
+  int widths;      // matrix products across the output channels whose filters a block holds
+  int slices;      // blocks that share the output channels of a bundle
+  int teams;       // warpgroups, each with its own tiles
+  int depth;       // halos of each team: with two, it fills one while it works on the other
+  int head_start;  // passes, times widths, that a team begins before the next one begins its tile
   OutputAccess access;
   bool has_zero_taps;  // whether inputs outside an output's window meet zero weights
   int filter_bytes;    // with the biases

@@ -33,9 +33,11 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
       offer(ConvRoute::kGemm, plan_gemm_conv(*forward, result_packed, device));
     }
   }
-  const bool plain =
-      volume(shape.filter) == 1 && shape.input == shape.output && shape.in_channels % 8 == 0;
-  if (shape.groups == 1 && shape.has_patches() && !plain) options.push_back({ConvRoute::kPatches});
+  // Pixels in whole chunks can be read where they are, without the memory for a copy.
+  const bool pointwise = volume(shape.filter) == 1 && shape.input == shape.output;
+  const bool in_place = (pointwise || all_packed) && shape.in_channels % 8 == 0;
+  if (shape.groups == 1 && shape.has_patches() && !in_place)
+    options.push_back({ConvRoute::kPatches});
   if (problem.pass == ConvPass::kForward && problem.has_bias && problem.type != DType::kFloat64)
     options.push_back({ConvRoute::kCudnnFused});
   options.push_back({ConvRoute::kCudnn});

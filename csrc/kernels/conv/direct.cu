@@ -1,7 +1,7 @@
 // A block keeps its filters in shared memory for its whole life. Each of its warpgroups is a team
 // that takes tiles on its own: it fills its halo, then multiplies 128 pixels at a time, pointing
-// the tensor cores at a shifted part of the halo for each tap. Teams drift apart, and so hide each
-// other's loads and stores.
+// the tensor cores at a shifted part of the halo for each tap. Each team gives the one before it a
+// head start, so that some load and store while others multiply.
 #include "kernels/common/launch.cuh"
 #include "kernels/conv/halo.cuh"
 #include "kernels/conv/output.cuh"
@@ -19,8 +19,8 @@ struct Direct {
   bool weight_chunks;
   ConvTensor y;
   ConvOutput<T, true> output;
-  unsigned
-      steps[plan::kMaxOctets / 2];  // to add to a product's descriptor, for each pair of octets
+  // To add to a product's descriptor, for each pair of octets.
+  unsigned steps[plan::kMaxOctets / 2];
 };
 
 #if MYOPS_HAS_WGMMA
@@ -44,10 +44,10 @@ __device__ __forceinline__ void load_filters(const Direct<T>& direct, const Bund
         return weight_index(tiling, direct.weight, bundle, octet,
                             bundle.first_output + permuted_channel(i), k);
       };
-      if (direct.weight_chunks && index(0).exists) {
-        stage_chunk(to, weight + index(0).value);
-      } else if (direct.weight_chunks) {
-        *to = {};
+      if (direct.weight_chunks) {
+        // Flipped, `weight` is at the last tap and the index can be negative.
+        const bool exists = index(0).exists;
+        scatter_chunk(shared_address(to), weight + (exists ? index(0).value : 0), exists ? 0 : -1);
       } else {
         Chunk<T> chunk;
 #pragma unroll
@@ -120,8 +120,9 @@ __device__ __forceinline__ void recompute_nans(const Direct<T>& direct, float (&
 }
 
 template <class T, int kCount>
-__device__ __forceinline__ void multiply(const Direct<T>& direct, float (&sums)[2][kCount],
-                                         const SharedMatrix (&pixels)[2], SharedMatrix filters) {
+__device__ __forceinline__ void start_multiplying(const Direct<T>& direct, float (&sums)[2][kCount],
+                                                  const SharedMatrix (&pixels)[2],
+                                                  SharedMatrix filters) {
   pin(sums);
   int step = 0;
 #pragma unroll 1
@@ -133,8 +134,6 @@ __device__ __forceinline__ void multiply(const Direct<T>& direct, float (&sums)[
     filters = filters + 2 * (2 * kCount) * kChunkBytes;
     end_products();
   } while (++step < direct.plan.steps);
-  wait_for_products<0>();
-  pin(sums);
 }
 #endif
 
@@ -170,14 +169,19 @@ __global__ void __launch_bounds__(plan::kMaxDirectWarpgroups* kWarpgroupSize, 1)
   }
   __syncthreads();
   wait_for_stream();
+  const auto bias_of = [&](int column) {
+    return direct.output.bias(bundle.first_output + permuted_channel(column), bundle.end_output);
+  };
+  const float first_bias = bias_of(thread);  // or it would queue up behind the filters
   load_filters<T, kWidth>(direct, bundle, filters);
-  for (int i = thread; i < outputs; i += threads) {
-    biases[i] = direct.output.bias(bundle.first_output + permuted_channel(i), bundle.end_output);
-  }
+  for (int i = thread; i < outputs; i += threads) biases[i] = i == thread ? first_bias : bias_of(i);
 
   // Round r fills the halo of the team's r-th tile, and works on the one that `depth` allows.
   const int tiles = tiling.tiles.size.count();
   const int tile_step = plan.teams * gridDim.y;
+  const auto start_next_team = [&] {
+    signal(1 + plan.teams + (team + 1 < plan.teams ? team + 1 : 0), 2 * kWarpgroupSize);
+  };
   const auto origin_of = [&](int tile) { return tiling.tiles(tile) * tiling.tile.pixels.size; };
 #pragma unroll 1
   for (int round = 0, next = team * gridDim.y + blockIdx.y;; ++round, next += tile_step) {
@@ -197,7 +201,9 @@ __global__ void __launch_bounds__(plan::kMaxDirectWarpgroups* kWarpgroupSize, 1)
     if (round == lag) __syncthreads();  // for the filters, which all teams have loaded together
     const int tile = next - lag * tile_step;
     if (tile >= tiles) return;
-    meet(1 + team, kWarpgroupSize);
+    const bool follows = tile >= gridDim.y;
+    meet(1 + team + (follows ? plan.teams : 0), (follows ? 2 : 1) * kWarpgroupSize);
+    int until_next_starts = tile + gridDim.y < tiles ? plan.head_start : 0;
 
     const Box origin = origin_of(tile);
     const PixelTable::View view = pixels.at(direct.y, tiling.window.output, origin);
@@ -216,14 +222,18 @@ __global__ void __launch_bounds__(plan::kMaxDirectWarpgroups* kWarpgroupSize, 1)
         const int first = bundle.first_output + column;
         float sums[2][kWidth / 2];
         direct.output.start(sums, biases + column, first, bundle.end_output, scratch, pixel_offset);
-        multiply(direct, sums, products,
-                 SharedMatrix::blocks(shared_address(filters + column * 2 * plan.steps),
-                                      kWidth * kChunkBytes, 128));
+        start_multiplying(direct, sums, products,
+                          SharedMatrix::blocks(shared_address(filters + column * 2 * plan.steps),
+                                               kWidth * kChunkBytes, 128));
+        if (--until_next_starts == 0) start_next_team();
+        wait_for_products<0>();
+        pin(sums);
         if (plan.has_zero_taps)
           recompute_nans(direct, sums, origin, warp_pixel, first, bundle.end_output);
         direct.output.finish(sums, first, bundle.end_output, scratch, pixel_offset);
       }
     }
+    if (until_next_starts > 0) start_next_team();
     meet(1 + team, kWarpgroupSize);
   }
 #endif

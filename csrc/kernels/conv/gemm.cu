@@ -175,9 +175,7 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
       previous = ring.empty();
       ring.advance();
     } while (++step < plan.steps);
-    if (tile + gridDim.x < plan.tiles) {
-      asm volatile("bar.arrive %0, %1;" ::"r"(2 - consumer), "n"(2 * kWarpgroupSize) : "memory");
-    }
+    if (tile + gridDim.x < plan.tiles) signal(2 - consumer, 2 * kWarpgroupSize);
     wait_for_products<0>();
     pin(sums);
     release(previous);

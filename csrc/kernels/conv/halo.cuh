@@ -108,6 +108,16 @@ class PixelTable {
   int count_;
 };
 
+// Starts copying the chunk at `offset` to shared memory, or zeros if that is negative. It goes by
+// the L1 cache: a warp's chunks land far apart, and past that cache each would be a request of its
+// own.
+__device__ __forceinline__ void scatter_chunk(unsigned to, const void* halves, int offset) {
+  asm volatile(
+      "{ .reg .pred outside; setp.lt.s32 outside, %2, 0; cp.async.ca.shared.global [%0], "
+      "[%1], 16, outside; }" ::"r"(to),
+      "l"(static_cast<const uint16_t*>(halves) + max(offset, 0)), "r"(offset));
+}
+
 // Copies some channels of a box to shared memory, with zeros for whatever lies outside the tensor.
 struct BoxCopy {
   // For channels that are aligned chunks. Lanes run along a pixel, and the copies are asynchronous.
@@ -126,11 +136,7 @@ struct BoxCopy {
           const int known = min(pixel, table.count() - 1);
           const int offset = exists ? view.offset(known) : -1;
           const unsigned place = to + table.place(known);
-          if (pixel >= table.count()) continue;
-          asm volatile(
-              "{ .reg .pred outside; setp.lt.s32 outside, %2, 0; cp.async.cg.shared.global [%0], "
-              "[%1], 16, outside; }" ::"r"(place),
-              "l"(from + max(offset, 0)), "r"(offset));
+          if (pixel < table.count()) scatter_chunk(place, from, offset);
         }
       }
     }

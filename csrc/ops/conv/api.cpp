@@ -64,9 +64,12 @@ Tensor transpose_any_padding(const Conv& conv) {
     left.push_back(extra - whole * stride);
     zeros.insert(zeros.begin(), {0, whole});
   }
-  if (std::ranges::max(zeros) > 0) reduced.x = at::constant_pad_nd(conv.x, zeros);
   reduced.output_padding = left;
-  return call_batched(reduced);
+  if (std::ranges::max(zeros) == 0) return call_batched(reduced);
+  reduced.x = at::constant_pad_nd(conv.x, zeros);
+  // On a GPU, torch leaves cuDNN out here, and channels last with it.
+  const bool on_gpu = conv.x.key_set().has_backend(c10::BackendComponent::CUDABit);
+  return on_gpu ? contiguous(call_batched(reduced)) : call_batched(reduced);
 }
 
 }  // namespace
