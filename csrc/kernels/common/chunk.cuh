@@ -126,7 +126,7 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 // compile that form to an illegal instruction.
 __device__ __forceinline__ void stage_chunk(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
                "l"(global)
                : "memory");
 #else
