@@ -12,8 +12,12 @@ def relative_error(result: Tensor, exact: Tensor) -> float:
     return float(difference.norm().item() / (scale or 1.0))
 
 
-def check_accuracy(ours: Tensor, native: Tensor, exact: Tensor) -> None:
-    """Allows 1.5 times torch's own error against a float64 reference, or one epsilon."""
+def check_accuracy(ours: Tensor, native: Tensor, exact: Tensor, tf32: bool = False) -> None:
+    """Allows 1.5 times torch's own error against a float64 reference, or one epsilon.
+
+    With `tf32`, that is TF32's epsilon for float32: cuDNN's engines then variously round their
+    inputs to it, truncate them or leave them whole, so torch's own error is a matter of luck.
+    """
     if (ours.shape, ours.dtype, ours.device) != (native.shape, native.dtype, native.device):
         raise AssertionError(
             f"got {ours.dtype} {list(ours.shape)} on {ours.device}, "
@@ -24,6 +28,8 @@ def check_accuracy(ours: Tensor, native: Tensor, exact: Tensor) -> None:
             raise AssertionError(f"{special.__name__} differs from the reference's")
     # The reference has rounding errors of its own, which show beside a float64 result.
     least = 1e-14 if ours.dtype == torch.float64 else torch.finfo(ours.dtype).eps
+    if tf32 and ours.dtype == torch.float32:
+        least = 2.0**-10
     error, allowed = relative_error(ours, exact), max(1.5 * relative_error(native, exact), least)
     if not error <= allowed:
         raise AssertionError(f"relative error is {error:.3g}, allowed {allowed:.3g}")

@@ -46,7 +46,7 @@ def check(workload: Workload, inputs: Sequence[Tensor], gradient: Tensor | None)
     doubles = [tensor.detach().double().requires_grad_(workload.train) for tensor in inputs]
     exact = step(workload.native(), doubles, None if gradient is None else gradient.double())
     for results in zip(ours, native, exact, strict=True):
-        check_accuracy(*results)
+        check_accuracy(*results, tf32=workload.op.startswith("conv") and inputs[0].is_cuda)
 
 
 def extra_memory(call: Callable[[], list[Tensor]], device: str) -> int:

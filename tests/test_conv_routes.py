@@ -77,6 +77,8 @@ LAYERS = {
         (layer((3, 3, 45, 42), (40, 3, 14, 14), stride=14, activation="gelu"), ALL),
         (layer((2, 3, 4, 16, 16), (16, 3, 2, 8, 8), stride=[2, 8, 8]), ALL),
         (layer((2, 20, 9, 9), (16, 20, 1, 1), (2, 16, 5, 5), stride=2), ALL),
+        (layer((5, 3, 448, 448), (24, 3, 32, 32), (5, 24, 14, 14), stride=32), ALL),
+        (layer((4, 3, 8, 8), (16, 3, 8, 8), stride=8), ALL),
     ],
     "cudnn": [(layer((3, 4, 7, 7), (5, 4, 3, 3), (3, 5, 5, 5), activation="hardswish"), ALL)],
     "cudnn_fused": [(layer((2, 32, 9, 9), (32, 32, 3, 3), (2, 32, 7, 7)), {"forward"})],

@@ -62,10 +62,12 @@ def test_benchmark_refuses_to_time_a_wrong_result(monkeypatch):
     workload = Workload(
         "global_pool", "tiny", "global_avg_pool", "float32", [[2, 3, 4]], train=True
     )
-    assert "| global_pool | 1 |" in report.summary_table([measure.measure(workload, "cpu", False)])
+    assert "| global_pool | 1 |" in report.summary_table(
+        [measure.measure(workload, "cpu", False, True)]
+    )
     monkeypatch.setattr(torch_ops, "global_avg_pool", torch_ops.global_max_pool)
     with pytest.raises(AssertionError, match="relative error"):
-        measure.measure(workload, "cpu", False)
+        measure.measure(workload, "cpu", False, True)
 
 
 def test_accuracy_rule_notices_a_stray_nan():

@@ -37,15 +37,21 @@ struct Unfolded {
     windows = tensor.as_strided(sizes, from);
     rows = matrix.as_strided(sizes, to);
     covers = windows.numel() == tensor.numel();
+    if (covers && !padded && is_dense(windows, order_of(rows))) {
+      matrix = tensor.as_strided(matrix.sizes(), matrix.strides());
+      rows.reset();
+    }
     whole = tensor;
   }
 
   void gather() const {
+    if (!rows.defined()) return;
     if (padded) matrix.narrow(1, matrix.size(1) - 8, 8).zero_();
     copy_strided(rows, windows);
   }
 
   void scatter() const {
+    if (!rows.defined()) return;
     if (!covers) whole.zero_();
     copy_strided(windows, rows);
   }
@@ -53,7 +59,7 @@ struct Unfolded {
   Tensor whole;
   Tensor windows;
   Tensor matrix;
-  Tensor rows;
+  Tensor rows;  // undefined if the tensor already is the matrix
   bool padded;
   bool covers;
 };
@@ -64,8 +70,13 @@ void execute_patches(const Pass& pass) {
   constexpr plan::Spatial kOnes{1, 1, 1};
   const plan::ConvShape& shape = pass.shape;
   const bool channels_last = pass.x.channels_last();
-  const Unfolded patches(pass.x.given(), shape, shape.output, shape.dilation, channels_last);
+  const bool forward = pass.kind == ConvPass::kForward;
+  // cuDNN can read channels last where it is, so there a large copy is kept to the output's size.
+  const size_t most = std::max(pass.y.given().nbytes(), size_t{4} << 20);
+  if (forward && channels_last && shape.batch > 1 && pass.x.given().nbytes() > most)
+    return run_in_parts(pass);
   const Unfolded filters(pass.weight.given(), shape, kOnes, kOnes, channels_last);
+  const Unfolded patches(pass.x.given(), shape, shape.output, shape.dilation, channels_last);
   if (pass.kind != ConvPass::kInputGradient) patches.gather();
   if (pass.kind != ConvPass::kWeightGradient) filters.gather();
 
@@ -81,7 +92,6 @@ void execute_patches(const Pass& pass) {
                                   kOnes,
                                   {},
                                   kOnes};
-  const bool forward = pass.kind == ConvPass::kForward;
   run({pass.kind, pointwise, x, weight, pass.y, forward ? pass.epilogue : Epilogue(), pass.stream});
   if (pass.kind == ConvPass::kWeightGradient) filters.scatter();
   if (pass.kind == ConvPass::kInputGradient) {

@@ -1,4 +1,4 @@
-// Runs a very large pass as two, cut along the batch or else the longest spatial dimension.
+// Runs a large pass as two, cut along the batch or else the longest spatial dimension.
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
