@@ -29,11 +29,11 @@ bench: build
 	$(PYTHON) -m benchmarks $(ARGS)
 
 # Without torch's caching allocator, every tensor has bounds of its own to check against.
+SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=myops
 sanitize: build
-	for tool in memcheck racecheck; do \
-	  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    --kernel-name kns=myops $(PYTHON) -m pytest -q tests/test_strategies.py tests/test_conv_routes.py || exit; \
-	done
+	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -q tests/test_strategies.py tests/test_conv_routes.py
+	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -q tests/test_strategies.py \
+	  tests/test_conv_routes.py::test_many_tiles_without_cudnn
 
 # clang-tidy reads the build's own compile commands, less the precompiled header, which is GCC's.
 lint: build

@@ -17,7 +17,7 @@ from torch_ops._library import native as bindings
 pytestmark = pytest.mark.cuda
 
 CONV, RAW, TRANSPOSED = (op for op in OPS if op.name.startswith("conv"))
-OWN = ["direct", "direct_packed", "gemm"]
+OWN = ["direct", "direct_packed", "gemm", "phases"]
 ROUTES = [*OWN, "patches", "cudnn", "cudnn_packed", "cudnn_fused"]
 
 
@@ -28,10 +28,15 @@ def clean_cache():
     conv_cache.clear()
 
 
-def force(route, function, tensors):
-    """Makes every pass of a training step take the route if it can. Lists those that do."""
+def reroute_plans(route):
     if route in OWN and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs a Hopper GPU")
+    tunings = {plan.problem: route for plan in conv_cache.plans()}
+    bindings.conv_cache.add_tunings(torch.cuda.get_device_name(), tunings)
+
+
+def force(route, function, tensors):
+    """Makes every pass of a training step take the route if it can. Lists those that do."""
 
     def train():
         step(function, leaves(tensors), torch.ones_like(function(*tensors)).contiguous())
@@ -39,8 +44,7 @@ def force(route, function, tensors):
 
     conv_cache.clear()
     train()
-    tunings = {plan.problem: route for plan in conv_cache.plans()}
-    bindings.conv_cache.add_tunings(torch.cuda.get_device_name(), tunings)
+    reroute_plans(route)
     train()
     taken = [plan for plan in conv_cache.plans() if plan.route.split("/")[0] == route]
     return {plan.problem.split()[0] for plan in taken}
@@ -79,6 +83,12 @@ LAYERS = {
         (layer((2, 20, 9, 9), (16, 20, 1, 1), (2, 16, 5, 5), stride=2), ALL),
         (layer((5, 3, 448, 448), (24, 3, 32, 32), (5, 24, 14, 14), stride=32), ALL),
         (layer((4, 3, 8, 8), (16, 3, 8, 8), stride=8), ALL),
+    ],
+    "phases": [
+        (layer((3, 3, 48, 64), (64, 3, 7, 7), stride=2, padding=3), {"input_gradient"}),
+        (layer((2, 4, 29, 31), (24, 4, 3, 4), stride=[2, 3], padding=1), {"input_gradient"}),
+        (layer((2, 1, 6, 20, 21), (16, 1, 3, 5, 5), stride=[1, 2, 2]), {"input_gradient"}),
+        (layer((2, 1, 1001), (40, 1, 10), stride=5), {"input_gradient"}),
     ],
     "cudnn": [(layer((3, 4, 7, 7), (5, 4, 3, 3), (3, 5, 5, 5), activation="hardswish"), ALL)],
     "cudnn_fused": [(layer((2, 32, 9, 9), (32, 32, 3, 3), (2, 32, 7, 7)), {"forward"})],
@@ -156,6 +166,18 @@ def test_zero_padding_spreads_no_nan(route, case, special, activation):
     torch.testing.assert_close(output, expected, atol=0.02, rtol=0.01, equal_nan=True)
 
 
+@pytest.mark.parametrize("special", [torch.nan, torch.inf])
+def test_taps_that_a_phase_lacks_spread_no_nan(special):
+    case = transposed_case((2, 16, 12, 12), (16, 3, 3, 3), stride=2, padding=1, output_padding=1)
+    tensors = case.tensors(torch.float16, "cuda")
+    tensors[0][1, 2, 5, 5] = special
+    tensors[1][2, 0, 0, 0] = -0.0
+    assert "input_gradient" in force("phases", TRANSPOSED.ours(case), tensors)
+    output = TRANSPOSED.ours(case)(*tensors).cpu().double()
+    expected = TRANSPOSED.native(case)(*[tensor.cpu().double() for tensor in tensors])
+    torch.testing.assert_close(output, expected, atol=0.02, rtol=0.01, equal_nan=True)
+
+
 @pytest.mark.parametrize("activation", list(native.ACTIVATIONS)[1:])
 @pytest.mark.parametrize("shape", [(5, 24, 64), (5, 20, 196), (3, 7, 49), (70, 1030, 2)])
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
@@ -178,3 +200,26 @@ def test_own_kernels_give_the_same_bits_on_every_run():
     assert_same(others, [first] * 3)
     (kernel,) = torch_ops.explain("conv", *tensors, **case.arguments)
     assert kernel.strategy == "conv/direct"
+
+
+@pytest.mark.parametrize(("route", "outputs"), [("direct", 32), ("gemm", 64), ("gemm", 128)])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_many_tiles_without_cudnn(route, outputs, layout):
+    """For racecheck, under which some kernels of cuDNN crash."""
+    x, weight, gradient = (
+        LAYOUTS[layout](torch.randint(-1, 2, shape).to("cuda", torch.float16))
+        for shape in [(24, 32, 58, 58), (outputs, 32, 3, 3), (24, outputs, 56, 56)]
+    )
+    wanted = [True, route == "direct"]
+
+    def passes(x, weight, gradient):
+        gradients = torch.ops.myops._conv_backward(
+            gradient, x, weight, [1], [0], [0], [1], 1, wanted
+        )
+        return [torch_ops.conv(x, weight), *gradients[: sum(wanted)]]
+
+    torch_ops.explain(passes, x, weight, gradient)
+    reroute_plans(route)
+    expected = passes(*(tensor.cpu().float() for tensor in (x, weight, gradient)))
+    assert_same([t.cpu() for t in passes(x, weight, gradient)], [t.half() for t in expected])
+    assert {plan.route for plan in conv_cache.plans()} == {route}

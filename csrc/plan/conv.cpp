@@ -4,6 +4,8 @@
 #include <ostream>
 #include <utility>
 
+#include "plan/arithmetic.h"
+
 namespace myops::plan {
 
 bool ConvShape::padded_evenly() const {
@@ -36,6 +38,18 @@ std::optional<ConvShape> ConvShape::adjoint() const {
   for (int dim = 0; dim < 3; ++dim)
     result.padding[dim] = (filter[dim] - 1) * dilation[dim] - padding[dim];
   return result;
+}
+
+ConvShape ConvShape::stacked_phases() const {
+  ConvShape stacked = *this;
+  stacked.in_channels *= volume(stride);
+  stacked.stride = {1, 1, 1};
+  for (int dim = 0; dim < 3; ++dim) {
+    stacked.input[dim] = ceil_div(input[dim], stride[dim]);
+    stacked.padding[dim] = ceil_div(padding[dim], stride[dim]);
+    stacked.filter[dim] = stacked.padding[dim] + ceil_div(filter[dim] - padding[dim], stride[dim]);
+  }
+  return stacked;
 }
 
 std::ostream& operator<<(std::ostream& out, const ConvProblem& problem) {

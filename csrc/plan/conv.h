@@ -41,6 +41,10 @@ struct ConvShape {
   // The convolution whose forward pass, with flipped taps, is this one's input gradient. It exists
   // only if every stride is 1.
   std::optional<ConvShape> adjoint() const;
+
+  // The same convolution with a stride of 1, for an x whose phases are stacked as channels. This
+  // one must have one group, no dilation, and less padding than taps.
+  ConvShape stacked_phases() const;
 };
 
 // Which of a convolution's three tensors is computed from the other two.

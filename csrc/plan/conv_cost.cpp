@@ -47,6 +47,10 @@ class Estimates {
     return 3 + packing() + std::max(1.1 * memory_, products) + stores;
   }
 
+  double phases(const DirectConvPlan& plan) const {
+    return direct(plan, false) + 10 + copying(x_) + epilogue();
+  }
+
   double patches() const {
     const bool forward = problem_.pass == ConvPass::kForward;
     const bool adds_passes = !forward && !problem_.y_channels_last && !backward();
@@ -138,6 +142,8 @@ class Estimates {
 
 double estimated_time(const ConvProblem& problem, const ConvOption& option) {
   const Estimates estimates(problem);
+  if (option.route == ConvRoute::kPhases)
+    return estimates.phases(std::get<DirectConvPlan>(option.kernel));
   const bool packs = option.route == ConvRoute::kDirectPacked;
   if (const auto* plan = std::get_if<DirectConvPlan>(&option.kernel))
     return estimates.direct(*plan, packs);

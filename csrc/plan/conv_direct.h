@@ -61,10 +61,11 @@ struct DirectConvPlan {
   int depth;       // halos of each team: with two, it fills one while it works on the other
   int head_start;  // passes, times widths, that a team begins before the next one begins its tile
   OutputAccess access;
-  bool has_zero_taps;  // whether inputs outside an output's window meet zero weights
-  int filter_bytes;    // with the biases
-  int halo_bytes;      // with room for what dropped rows read past the end
-  double cycles;       // an estimate, for comparing with other routes
+  bool has_zero_taps;            // whether inputs outside an output's window meet zero weights
+  bool has_absent_taps = false;  // whether a weight of -0 stands for a tap that is not there
+  int filter_bytes;              // with the biases
+  int halo_bytes;                // with room for what dropped rows read past the end
+  double cycles;                 // an estimate, for comparing with other routes
   LaunchConfig launch;
 };
 

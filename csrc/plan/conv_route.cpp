@@ -5,6 +5,24 @@
 #include "plan/conv_cost.h"
 
 namespace myops::plan {
+namespace {
+
+// Only for stems: it takes a second tensor as large as x.
+std::optional<DirectConvPlan> plan_phases(const ConvShape& shape, DirectLayouts layouts,
+                                          const Device& device) {
+  for (int dim = 0; dim < 3; ++dim) {
+    if (shape.dilation[dim] > 1 || shape.padding[dim] >= shape.filter[dim] || shape.stride[dim] > 8)
+      return std::nullopt;
+  }
+  if (shape.groups > 1 || shape.in_channels > 4 || shape.has_patches()) return std::nullopt;
+  layouts.output_channels_last = false;
+  const auto forward = shape.stacked_phases().adjoint();
+  auto plan = forward ? plan_direct_conv(*forward, layouts, device) : std::nullopt;
+  if (plan) plan->has_zero_taps = plan->has_absent_taps = true;
+  return plan;
+}
+
+}  // namespace
 
 std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& device,
                                      bool own_kernels) {
@@ -31,6 +49,8 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
         offer(ConvRoute::kDirectPacked,
               plan_direct_conv(*forward, {true, true, result_packed}, device));
       offer(ConvRoute::kGemm, plan_gemm_conv(*forward, result_packed, device));
+    } else if (volume(shape.stride) > 1) {
+      offer(ConvRoute::kPhases, plan_phases(shape, given, device));
     }
   }
   // Pixels in whole chunks can be read where they are, without the memory for a copy.

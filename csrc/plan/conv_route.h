@@ -17,14 +17,15 @@ enum class ConvRoute : uint8_t {
   kDirectPacked,
   kGemm,
   kPatches,  // copies disjoint windows out as channels, which leaves a 1x1 convolution
+  kPhases,   // the direct kernel, for an input gradient whose stride is turned into channels
   kCudnn,
   kCudnnPacked,
   kCudnnFused,  // packed, with bias and residual inside the cuDNN graph
 };
 
 // Tuning files hold these names.
-inline constexpr std::array<std::string_view, 7> kConvRouteNames = {
-    "direct", "direct_packed", "gemm", "patches", "cudnn", "cudnn_packed", "cudnn_fused"};
+inline constexpr std::array<std::string_view, 8> kConvRouteNames = {
+    "direct", "direct_packed", "gemm", "patches", "phases", "cudnn", "cudnn_packed", "cudnn_fused"};
 
 constexpr std::string_view name_of(ConvRoute route) {
   return kConvRouteNames[static_cast<size_t>(route)];

@@ -79,7 +79,9 @@ __device__ __forceinline__ float exact_sum(const Direct<T>& direct, Box pixel, i
 #pragma unroll 1
     for (int c = 0; c < tiling.group_inputs; ++c) {
       const float value = inside ? convert<float>(values[c * direct.x.channel_stride]) : 0.0F;
-      sum += value * convert<float>(weight[c * direct.weight.channel_stride]);
+      const float factor = convert<float>(weight[c * direct.weight.channel_stride]);
+      if (!direct.plan.has_absent_taps || __float_as_uint(factor) != 1U << 31)
+        sum += value * factor;
     }
     tap = next_in(window.filter, tap);
   }

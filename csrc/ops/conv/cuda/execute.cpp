@@ -191,6 +191,7 @@ plan::Slabs channel_slabs(const Tensor& dense, bool channels_last) {
 void execute(const Pass& pass, const Choice& choice) {
   if (plan::uses_cudnn(choice.option.route)) return execute_cudnn(pass, choice);
   if (choice.option.route == ConvRoute::kPatches) return execute_patches(pass);
+  if (choice.option.route == ConvRoute::kPhases) return execute_phases(pass, choice.option);
   if (pass.kind == ConvPass::kWeightGradient)
     return execute_weight_gradient_kernel(pass, choice.option);
   execute_forward_kernel(pass, choice.option);

@@ -91,6 +91,7 @@ void run_in_parts(const Pass& pass);
 std::shared_ptr<const Choice> choose(const Pass& pass);
 void execute(const Pass& pass, const Choice& choice);
 void execute_patches(const Pass& pass);
+void execute_phases(const Pass& pass, const plan::ConvOption& option);
 
 // A cuDNN engine that copies no tensor it need not, with less workspace than `bytes`; or null.
 std::shared_ptr<const Choice> choose_smaller(const Pass& pass, int64_t bytes);
