@@ -69,7 +69,9 @@ def measure(workload: Workload, device: str, with_compile: bool, tuned: bool) ->
         (workload.inputs(device), torch.randn_like(output) if workload.train else None)
         for _ in range(rotation(moved))
     ]
-    # A float64 reference is not worth tuning for.
+    # Our tuned route stays cached, and so is the one checked. The reference is not worth tuning.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=tuned):
+        step(workload.ours(), *sets[0])
     with torch.backends.cudnn.flags(enabled=True, benchmark=False):
         check(workload, *sets[0])
 

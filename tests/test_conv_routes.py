@@ -68,6 +68,7 @@ LAYERS = {
         (layer((2, 40, 21, 21), (40, 4, 3, 3), groups=10, padding=1), ALL),
         (layer((2, 48, 15, 15), (48, 24, 3, 3), groups=2, stride=2), STRIDED),
         (layer((2, 16, 7, 9, 11), (16, 16, 3, 3, 3), padding=1, activation="gelu"), ALL),
+        (layer((256, 64, 20, 20), (64, 4, 3, 3), groups=16, padding=1), ALL),
         (layer((3, 10, 700), (300, 10, 5), padding=2), ALL),
     ],
     "gemm": [

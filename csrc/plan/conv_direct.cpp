@@ -40,6 +40,9 @@ Layout lay_out(const DirectTiling& tiling, const TileOption& option, bool square
   const int read_slots =
       squares ? (round_up(tile.h, 8) - 1) * option.row_slots + 8 * across : 64 * per_plane;
   Layout layout{};
+  for (int product = 0; !squares && product < per_plane; ++product) {
+    if (64 * product % option.row_slots >= tile.w) return layout;  // it would start in a gap
+  }
   layout.products = {across, option.row_slots, per_plane, ceil_div(tile.n * tile.d * per_plane, 2)};
   layout.access = output_access(tiling, tile, layout.products);
   layout.halo_bytes =

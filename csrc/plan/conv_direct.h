@@ -12,7 +12,8 @@ inline constexpr int kPassPixels = 128;
 
 // Which of a tile's pixels each matrix product takes. The tensor cores read eight groups of eight
 // consecutive slots, equally far apart: a square of pixels, or else a stretch of the halo's rows,
-// gaps and all. Rows that fall outside the tile are computed and dropped.
+// gaps and all. Rows that fall outside the tile are computed and dropped. A product's first
+// row is never one of them, because the kernel finds the product by that pixel's place.
 struct ProductGrid {
   MYOPS_HOST_DEVICE Box pixel(Box tile, int product, int row) const {
     const int plane = product / per_plane;
