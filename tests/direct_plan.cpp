@@ -11,7 +11,8 @@
 namespace myops::plan {
 namespace {
 
-constexpr Device kH100{90, 132, 2048, 32, 65536, 233472, 232448, 1024, 50 << 20, {2147483647, 65535, 65535}};
+constexpr Device kH100{90,     132,    2048, 32,       65536,
+                       233472, 232448, 1024, 50 << 20, {2147483647, 65535, 65535}};
 
 bool halo_is_sound(const Halo& halo) {
   std::set<int> places;
@@ -25,7 +26,8 @@ bool reads_its_window(const DirectTiling& tiling, Box pixel, int address) {
     const Octet octet(tiling, number);
     const Box input = pixel * tiling.window.stride + octet.tap * tiling.window.dilation;
     const int wanted = tiling.halo.offset(input) + octet.channel / kOctet * tiling.halo.octet_pitch;
-    if (!contains(tiling.halo.box.pixels.size, input) || address + octet.offset(tiling) != wanted) return false;
+    if (!contains(tiling.halo.box.pixels.size, input) || address + octet.offset(tiling) != wanted)
+      return false;
   }
   return true;
 }
@@ -36,7 +38,8 @@ const char* fault_in(const DirectConvPlan& plan) {
   const Box tile = tiling.tile.pixels.size;
   if (!halo_is_sound(tiling.halo)) return "inputs overlap in the halo";
   int reach = 0;
-  for (int number = 0; number < tiling.octets; ++number) reach = std::max(reach, Octet(tiling, number).offset(tiling) + kChunkBytes);
+  for (int number = 0; number < tiling.octets; ++number)
+    reach = std::max(reach, Octet(tiling, number).offset(tiling) + kChunkBytes);
 
   std::vector<int> visits(tile.count());
   for (int product = 0; product < 2 * plan.products.passes; ++product) {
@@ -48,7 +51,9 @@ const char* fault_in(const DirectConvPlan& plan) {
       if (address + reach > plan.halo_bytes) return "a row reads past the halo";
       const Box pixel = plan.products.pixel(tile, product, row);
       const Box leader = plan.products.pixel(tile, product, row / 8 * 8);
-      if (plan.access == OutputAccess::kPlaneChunks && (contains(tile, pixel) != contains(tile, leader) || (contains(tile, pixel) && pixel.w % 8 != row % 8))) {
+      if (plan.access == OutputAccess::kPlaneChunks &&
+          (contains(tile, pixel) != contains(tile, leader) ||
+           (contains(tile, pixel) && pixel.w % 8 != row % 8))) {
         return "a chunk of the output is not eight pixels in a row";
       }
       if (!contains(tile, pixel)) continue;
@@ -60,7 +65,9 @@ const char* fault_in(const DirectConvPlan& plan) {
 }
 
 ConvShape random_layer(std::mt19937& random) {
-  const auto pick = [&](std::initializer_list<int64_t> values) { return values.begin()[random() % values.size()]; };
+  const auto pick = [&](std::initializer_list<int64_t> values) {
+    return values.begin()[random() % values.size()];
+  };
   ConvShape shape{};
   shape.batch = pick({1, 3, 32, 100, 256});
   shape.groups = pick({1, 1, 1, 16});
@@ -74,7 +81,8 @@ ConvShape random_layer(std::mt19937& random) {
     shape.stride[dim] = used ? pick({1, 1, 1, 2, 2, 3, 4}) : 1;
     shape.dilation[dim] = used ? pick({1, 1, 1, 2}) : 1;
     shape.output[dim] = used ? 1 + static_cast<int64_t>(random() % most) : 1;
-    shape.input[dim] = (shape.output[dim] - 1) * shape.stride[dim] + (shape.filter[dim] - 1) * shape.dilation[dim] + 1;
+    shape.input[dim] = (shape.output[dim] - 1) * shape.stride[dim] +
+                       (shape.filter[dim] - 1) * shape.dilation[dim] + 1;
   }
   return shape;
 }
@@ -86,7 +94,8 @@ int check_layers(int count) {
   for (int i = 0; i < count; ++i) {
     const bool input_packed = random() % 2 == 0;
     const bool output_packed = random() % 2 == 0;
-    const auto plan = plan_direct_conv(random_layer(random), {input_packed, input_packed, output_packed}, kH100);
+    const auto plan =
+        plan_direct_conv(random_layer(random), {input_packed, input_packed, output_packed}, kH100);
     if (!plan) continue;
     ++planned;
     if (const char* fault = fault_in(*plan)) {
