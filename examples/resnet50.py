@@ -8,6 +8,7 @@ import argparse
 import copy
 import io
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -151,6 +152,7 @@ def main() -> None:
     source.add_argument("--random-weights", action="store_true", help="download nothing")
     parser.add_argument("--size", type=int, default=224, help="the images' height and width")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", message=r"`torch\.jit\.\w+` is deprecated")
 
     on_gpu = torch.cuda.is_available()
     device = "cuda" if on_gpu else "cpu"
