@@ -52,10 +52,10 @@ class Estimates {
   }
 
   double patches() const {
-    const bool forward = problem_.pass == ConvPass::kForward;
-    const bool adds_passes = !forward && !problem_.y_channels_last && !backward();
+    const bool packs_gradient =
+        problem_.pass == ConvPass::kWeightGradient && !problem_.y_channels_last;
     return 4 + copying(x_) + std::max(1.1 * memory_, multiplying(real(inputs_ * outputs_))) +
-           (adds_passes ? copying(y_) : 0) + (backward() ? epilogue() : 0);
+           (packs_gradient ? copying(y_) : 0) + (backward() ? epilogue() : 0);
   }
 
   double cudnn(ConvRoute route) const {

@@ -49,7 +49,7 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
         offer(ConvRoute::kDirectPacked,
               plan_direct_conv(*forward, {true, true, result_packed}, device));
       offer(ConvRoute::kGemm, plan_gemm_conv(*forward, result_packed, device));
-    } else if (volume(shape.stride) > 1) {
+    } else {
       offer(ConvRoute::kPhases, plan_phases(shape, given, device));
     }
   }

@@ -31,6 +31,10 @@ Order channels_last_order(int64_t rank) {
   return order;
 }
 
+Order format_order(int64_t rank, bool channels_last) {
+  return channels_last ? channels_last_order(rank) : contiguous_order(rank);
+}
+
 Order order_of(const Tensor& x) {
   Order order = contiguous_order(x.dim());
   const SymIntArrayRef strides = x.sym_strides();
@@ -60,6 +64,10 @@ bool is_dense(const Tensor& x, IntArrayRef order) {
 
 bool suggests_channels_last(const Tensor& x) {
   return x.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+bool stands_on_gpu(const Tensor& x) {
+  return x.key_set().has_backend(c10::BackendComponent::CUDABit);
 }
 
 Tensor empty_in_order(const Tensor& like, SymIntArrayRef sizes, IntArrayRef order,

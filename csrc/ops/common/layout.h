@@ -12,6 +12,7 @@ using Order = at::DimVector;
 
 Order contiguous_order(int64_t rank);
 Order channels_last_order(int64_t rank);
+Order format_order(int64_t rank, bool channels_last);  // one of those two
 
 // The order of the strides. A tensor that broadcasts has none, and counts as contiguous.
 Order order_of(const Tensor& x);
@@ -22,6 +23,9 @@ bool is_dense(const Tensor& x, IntArrayRef order);
 
 // Whether torch takes `x` for channels_last or channels_last_3d.
 bool suggests_channels_last(const Tensor& x);
+
+// Also for a fake tensor in a Meta kernel, whose keys tell what it stands for.
+bool stands_on_gpu(const Tensor& x);
 
 // These allocate with the dtype and device of `like`. In a Meta kernel they make Meta tensors.
 Tensor empty_in_order(const Tensor& like, SymIntArrayRef sizes, IntArrayRef order,

@@ -101,9 +101,7 @@ TensorPair activation_backward_meta(const Tensor& gradient, const Tensor& saved,
           gradient.dtype() == saved.dtype() && gradient.device() == saved.device(),
       "_activation_backward: expected gradient and saved to be like a convolution's output");
   const bool activates = check_activation("conv", name) != Activation::kNone;
-  const int64_t rank = saved.dim();
-  const Order order =
-      order_of(saved).back() == 1 ? channels_last_order(rank) : contiguous_order(rank);
+  const Order order = format_order(saved.dim(), order_of(saved).back() == 1);
   return {activates ? empty_in_order(saved, saved.sym_sizes(), order) : Tensor(),
           sum_channels ? empty_in_order(saved, saved.sym_size(1), {0}) : Tensor()};
 }

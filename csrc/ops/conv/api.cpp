@@ -41,13 +41,8 @@ Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor&
     before.push_back(total / 2);
     after.push_back(total - total / 2);
   }
-  return call_batched({x,
-                       weight,
-                       or_undefined(bias),
-                       {stride, before, after, dilation, groups},
-                       check_activation("conv", activation),
-                       kDefaultSlope,
-                       or_undefined(residual)});
+  return conv_kernel<call_batched>(x, weight, bias, stride, before, after, dilation, groups,
+                                   activation, kDefaultSlope, residual);
 }
 
 // torch lets output_padding reach the stride if it stays below the dilation. Each whole stride of
@@ -68,8 +63,7 @@ Tensor transpose_any_padding(const Conv& conv) {
   if (std::ranges::max(zeros) == 0) return call_batched(reduced);
   reduced.x = at::constant_pad_nd(conv.x, zeros);
   // On a GPU, torch leaves cuDNN out here, and channels last with it.
-  const bool on_gpu = conv.x.key_set().has_backend(c10::BackendComponent::CUDABit);
-  return on_gpu ? contiguous(call_batched(reduced)) : call_batched(reduced);
+  return stands_on_gpu(conv.x) ? contiguous(call_batched(reduced)) : call_batched(reduced);
 }
 
 }  // namespace

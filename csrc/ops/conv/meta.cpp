@@ -62,9 +62,8 @@ SymInt output_size(const Conv& conv, int64_t dim) {
 
 // Whether torch would return channels last.
 bool gives_channels_last(const Tensor& x, const Tensor& weight) {
-  // In float64, only torch's 2-D CPU kernel does. A fake tensor's keys tell what it stands for.
-  const bool on_gpu = x.key_set().has_backend(c10::BackendComponent::CUDABit);
-  if (x.scalar_type() == at::kDouble && (on_gpu || x.dim() == 5)) return false;
+  // In float64, only torch's 2-D CPU kernel does.
+  if (x.scalar_type() == at::kDouble && (stands_on_gpu(x) || x.dim() == 5)) return false;
   if (x.dim() > 3) return suggests_channels_last(x) || suggests_channels_last(weight);
   // torch makes a 1-D x contiguous, and judges the weight as a 2-D one of height 1.
   c10::SymDimVector sizes(weight.sym_sizes());
@@ -120,10 +119,8 @@ Tensor conv_meta(const Conv& conv) {
                 conv.residual.sym_sizes(), ", expected one that broadcasts to the output's ",
                 SymIntArrayRef(shape));
   }
-  const int64_t rank = conv.x.dim();
   return empty_in_order(conv.x, shape,
-                        gives_channels_last(conv.x, conv.weight) ? channels_last_order(rank)
-                                                                 : contiguous_order(rank));
+                        format_order(conv.x.dim(), gives_channels_last(conv.x, conv.weight)));
 }
 
 TensorPair conv_backward_meta(const ConvBackward& backward) {

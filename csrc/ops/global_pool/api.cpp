@@ -16,8 +16,7 @@ Tensor empty_pooled(const char* op, const Tensor& x, bool keepdim) {
   const int64_t rank = keepdim ? x.dim() : 2;
   c10::SymDimVector shape(x.sym_sizes().slice(0, 2));
   shape.resize(rank, 1);
-  return empty_in_order(
-      x, shape, suggests_channels_last(x) ? channels_last_order(rank) : contiguous_order(rank));
+  return empty_in_order(x, shape, format_order(rank, suggests_channels_last(x)));
 }
 
 }  // namespace
@@ -50,9 +49,7 @@ Tensor global_unpool_meta(const Tensor& values, const OptionalTensor& positions,
               "_global_unpool: expected one value, and one int64 position if any, for each channel "
               "of each sample of shape ",
               shape);
-  const int64_t rank = std::ssize(shape);
-  return empty_in_order(values, shape,
-                        channels_last ? channels_last_order(rank) : contiguous_order(rank));
+  return empty_in_order(values, shape, format_order(std::ssize(shape), channels_last));
 }
 
 TORCH_LIBRARY_FRAGMENT(myops, library) {

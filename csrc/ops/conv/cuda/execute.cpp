@@ -118,8 +118,8 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
     const int64_t dims = x.dim() - 2;
     at::DimVector sizes(x.sizes().slice(0, 2));
     sizes.append(problem.shape.input.end() - dims, problem.shape.input.end());
-    inner = x =
-        empty_in_order(x, c10::fromIntArrayRefKnownNonNegative(sizes), conv_order(x.dim(), format));
+    inner = x = empty_in_order(x, c10::fromIntArrayRefKnownNonNegative(sizes),
+                               format_order(x.dim(), format));
     for (int64_t axis = 3 - dims; axis < 3; ++axis) {
       inner = inner.narrow(axis - 3, pass.shape.padding[axis], pass.shape.input[axis]);
     }

@@ -8,10 +8,6 @@
 
 namespace myops::ops {
 
-Order conv_order(int64_t rank, bool channels_last) {
-  return channels_last ? channels_last_order(rank) : contiguous_order(rank);
-}
-
 Operand::Operand(Tensor tensor) : given_(std::move(tensor)) {
   const bool packed = is_dense(given_, channels_last_order(given_.dim()));
   either_format_ = packed && given_.is_contiguous();
@@ -33,7 +29,7 @@ const Tensor& Operand::read(bool channels_last, int alignment) {
   if (!copy_.defined() || copy_channels_last_ != channels_last) {
     copy_.reset();
     const Tensor copy =
-        empty_in_order(given_, given_.sym_sizes(), conv_order(given_.dim(), channels_last));
+        empty_in_order(given_, given_.sym_sizes(), format_order(given_.dim(), channels_last));
     copy_strided(copy, given_);
     copy_ = copy;
     copy_channels_last_ = channels_last;
@@ -43,7 +39,7 @@ const Tensor& Operand::read(bool channels_last, int alignment) {
 
 Tensor Operand::target(bool channels_last) const {
   if (is_ready(channels_last, plan::kChunkBytes)) return given_;
-  return empty_in_order(given_, given_.sym_sizes(), conv_order(given_.dim(), channels_last));
+  return empty_in_order(given_, given_.sym_sizes(), format_order(given_.dim(), channels_last));
 }
 
 void Operand::write(const Tensor& computed) const {

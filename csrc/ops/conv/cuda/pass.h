@@ -12,8 +12,6 @@
 
 namespace myops::ops {
 
-Order conv_order(int64_t rank, bool channels_last);
-
 // A dense tensor as [outer][channels][inner].
 plan::Slabs channel_slabs(const Tensor& dense, bool channels_last);
 
