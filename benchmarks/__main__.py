@@ -8,9 +8,12 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from benchmarks.harvest import harvested
 from benchmarks.latency import latency_table
 from benchmarks.measure import measure
+from benchmarks.models import model_table
 from benchmarks.report import case_table, draw_chart, summary_table
+from benchmarks.sweep import sweep
 from benchmarks.unseen import FAMILIES, unseen
 from benchmarks.workloads import listed
 
@@ -26,7 +29,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--case", default="", help="only cases whose name holds this text")
     parser.add_argument("--unseen", type=int, metavar="SEED", help="draw shapes from this seed")
-    parser.add_argument("--count", type=int, default=24, help="unseen cases in each family")
+    parser.add_argument("--sweep", type=int, metavar="SEED", help="real networks' calls instead")
+    parser.add_argument("--models", nargs="*", metavar="NAME", help="time optimize on whole models")
+    parser.add_argument("--count", type=int, default=24, help="cases in each family, or the sweep")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--untuned", action="store_true", help="turn cudnn.benchmark off for all")
     parser.add_argument("--latency", action="store_true", help="time calls on tiny tensors instead")
@@ -49,7 +54,21 @@ def main() -> None:
         print(f"{title}\n\n{latency_table(arguments.device)}")
         return
 
-    drawn = listed() if arguments.unseen is None else unseen(arguments.unseen, arguments.count)
+    if arguments.models is not None:
+        print(
+            f"{title}\n\n{model_table(arguments.models, arguments.device, not arguments.no_compile)}"
+        )
+        return
+
+    name, drawn = "listed", listed()
+    if arguments.unseen is not None:
+        name, drawn = f"seed{arguments.unseen}", list(unseen(arguments.unseen, arguments.count))
+    if arguments.sweep is not None:
+        calls = harvested(arguments.out / "harvested.jsonl")
+        name, drawn = (
+            f"sweep{arguments.sweep}",
+            list(sweep(calls, arguments.sweep, arguments.count)),
+        )
     workloads = [w for w in drawn if w.family in arguments.family and arguments.case in w.name]
     if not workloads:
         raise SystemExit("No workload matches --family and --case.")
@@ -65,7 +84,7 @@ def main() -> None:
 
     report = f"# {title}\n\n{case_table(results)}\n\nTimes are in us.\n\n{summary_table(results)}\n"
     arguments.out.mkdir(parents=True, exist_ok=True)
-    stem = arguments.out / ("listed" if arguments.unseen is None else f"seed{arguments.unseen}")
+    stem = arguments.out / name
     stem.with_suffix(".md").write_text(report)
     draw_chart(results, title, stem.with_suffix(".png"))
     print(f"{report}\nWrote {stem}.md and {stem}.png")

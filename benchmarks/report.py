@@ -41,7 +41,11 @@ def case_table(results: Sequence[Result]) -> str:
     for result in results:
         workload = result.workload
         shapes = " * ".join("x".join(map(str, shape)) for shape in workload.shapes[:2])
-        notes = ["CL"] * workload.channels_last + ["train"] * workload.train
+        notes = (
+            ["CL"] * workload.channels_last
+            + ["train"] * workload.train
+            + ["sliced"] * workload.sliced
+        )
         what = f"`{workload.args.get('pattern', workload.op)}` {shapes} {workload.dtype}"
         times = [result.floor, result.ours, result.eager, result.compiled]
         rows.append(

@@ -26,11 +26,14 @@ class Workload:
     channels_last: bool = False
     train: bool = False
     args: dict[str, Any] = field(default_factory=dict)
+    sliced: bool = False  # whether x is a crop of a larger tensor
 
     def inputs(self, device: str) -> list[Tensor]:
         dtype = getattr(torch, self.dtype)
         tensors = []
         for name, shape in zip(TENSOR_NAMES, self.shapes, strict=False):
+            crops = self.sliced and name == "x"
+            shape = [*shape[:-1], shape[-1] + 3 * crops] if shape else shape
             if dtype.is_floating_point:
                 scale = (
                     math.prod(shape[1:]) ** -0.5
@@ -43,7 +46,7 @@ class Workload:
             if self.channels_last and len(shape) in (4, 5):
                 layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
                 tensor = tensor.to(memory_format=layout)
-            tensors.append(tensor.requires_grad_(self.train))
+            tensors.append((tensor[..., 1:-2] if crops else tensor).requires_grad_(self.train))
         return tensors
 
     def bind(self, library: object) -> Callable[..., Tensor]:

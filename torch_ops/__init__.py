@@ -3,7 +3,7 @@
 Importing this package also registers them as `torch.ops.myops.NAME`.
 """
 
-from torch_ops import conv_cache
+from torch_ops import conv_cache, nn
 from torch_ops._convolutions import conv, conv_raw, conv_transpose
 from torch_ops._copies import contiguous, copy_, permute, rearrange
 from torch_ops._explain import Step, explain
@@ -22,6 +22,7 @@ from torch_ops._math import (
     sum,
     sum_raw,
 )
+from torch_ops._optimize import optimize
 from torch_ops._pools import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -58,6 +59,8 @@ __all__ = [
     "mean_raw",
     "multiply",
     "multiply_raw",
+    "nn",
+    "optimize",
     "permute",
     "rearrange",
     "subtract",

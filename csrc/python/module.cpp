@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "ops/layers/layers.h"
 #include "plan/dry_run.h"
 
 namespace {
@@ -127,6 +128,11 @@ PYBIND11_MODULE(_C, module) {
   define("sum_raw", myops::sum_raw, "x", "dim", "keepdim", "reduce_all", "dtype");
   define("mean", myops::mean, "x", "dim", "keepdim", "dtype");
   define("mean_raw", myops::mean_raw, "x", "dim", "keepdim", "reduce_all", "dtype");
+  define("_conv_layer", myops::ops::conv_layer);
+  define("_linear_layer", myops::ops::linear_layer);
+  define("_batch_norm_layer", myops::ops::batch_norm_layer);
+  define("_layer_norm", myops::ops::layer_norm);
+  define("_fold_norms", myops::ops::fold_norms);
   module.def("dry_run", dry_run);
 #ifdef MYOPS_WITH_CUDA
   define_conv_cache(module.def_submodule("conv_cache"));

@@ -1,5 +1,6 @@
 #include "ops/common/autograd.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
@@ -122,9 +123,16 @@ class BackwardNode : public autograd::Node {
 
 }  // namespace
 
-History::History(std::initializer_list<Tensor> inputs) {
-  const at::ArrayRef<Tensor> tensors(inputs);
-  if (autograd::compute_requires_grad(tensors)) edges_ = autograd::collect_next_edges(tensors);
+bool are_plain_on_gpu(std::initializer_list<Tensor> tensors) {
+  const Tensor& first = *tensors.begin();
+  return first.is_cuda() && std::ranges::all_of(tensors, [&](const Tensor& x) {
+           return !x.defined() || (!at::isTensorSubclassLike(x) && x.device() == first.device() &&
+                                   !tangent_of(x).defined());
+         });
+}
+
+History::History(at::ArrayRef<Tensor> inputs) {
+  if (autograd::compute_requires_grad(inputs)) edges_ = autograd::collect_next_edges(inputs);
 }
 
 void History::record(const char* name, const Tensors& outputs, Backward backward, Saved saved,

@@ -29,7 +29,8 @@ using Backward = Tensors (*)(Tensors gradients, Saved saved, const std::vector<b
 // Made before an operator runs, to connect its outputs to its differentiable inputs afterwards.
 class History {
  public:
-  History(std::initializer_list<Tensor> inputs);
+  explicit History(at::ArrayRef<Tensor> inputs);
+  History(std::initializer_list<Tensor> inputs) : History(at::ArrayRef<Tensor>(inputs)) {}
 
   bool wanted() const { return !edges_.empty(); }
 
@@ -61,10 +62,14 @@ inline void set_tangent(const Tensor& x, const Tensor& tangent, bool in_place = 
 }
 
 // Whether either mode follows any of the tensors.
-inline bool is_differentiated(std::initializer_list<Tensor> tensors) {
+inline bool is_differentiated(at::ArrayRef<Tensor> tensors) {
   return History(tensors).wanted() ||
          std::ranges::any_of(tensors, [](const Tensor& x) { return tangent_of(x).defined(); });
 }
+
+// Whether kernels may take the tensors directly: those that are defined are on one GPU, and no
+// compiler, mode, subclass, transform or tangent has to see the call.
+bool are_plain_on_gpu(std::initializer_list<Tensor> tensors);
 
 // A sum in which an undefined tensor stands for zero.
 inline Tensor plus(const Tensor& a, const Tensor& b) {

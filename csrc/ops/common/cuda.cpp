@@ -13,6 +13,12 @@ OnDevice::OnDevice(const Tensor& tensor)
       stream_{c10::cuda::getCurrentCUDAStream(),
               kernels::describe_device(*at::cuda::getDeviceProperties(tensor.device().index()))} {}
 
+plan::Slabs channel_slabs(const Tensor& dense, bool channels_last) {
+  const int64_t channels = dense.size(1);
+  const int64_t outer = channels_last ? dense.numel() / channels : dense.size(0);
+  return {outer, channels, dense.numel() / (outer * channels)};
+}
+
 c10::DataPtr allocate_workspace(int64_t bytes) {
   return bytes == 0 ? c10::DataPtr() : c10::cuda::CUDACachingAllocator::get()->allocate(bytes);
 }

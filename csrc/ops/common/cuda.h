@@ -6,6 +6,7 @@
 #include "kernels/common/stream.h"
 #include "ops/common/operator.h"
 #include "plan/reduce.h"
+#include "plan/slabs.h"
 
 namespace myops::ops {
 
@@ -25,6 +26,9 @@ class OnDevice {
 inline void* pointer(const Tensor& tensor) {
   return tensor.defined() ? const_cast<void*>(tensor.const_data_ptr()) : nullptr;
 }
+
+// A dense tensor as [outer][channels][inner].
+plan::Slabs channel_slabs(const Tensor& dense, bool channels_last);
 
 // Scratch memory from torch's allocator, for work queued on the current stream.
 c10::DataPtr allocate_workspace(int64_t bytes);

@@ -44,8 +44,10 @@ inline void define(torch::Library& library, const char* schema) {
 using Key = c10::DispatchKey;
 
 #ifdef MYOPS_WITH_CUDA
+inline constexpr bool kWithCuda = true;
 inline constexpr std::initializer_list<Key> kDevices = {Key::CPU, Key::CUDA};
 #else
+inline constexpr bool kWithCuda = false;
 inline constexpr std::initializer_list<Key> kDevices = {Key::CPU};
 #endif
 

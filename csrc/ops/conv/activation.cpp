@@ -12,32 +12,6 @@ namespace {
 
 using plan::Activation;
 
-Tensor times_derivative(const Tensor& gradient, const Tensor& saved, Activation activation,
-                        double slope) {
-  switch (activation) {
-    case Activation::kRelu:
-      return at::threshold_backward(gradient, saved, 0);
-    case Activation::kRelu6:
-      return at::hardtanh_backward(gradient, saved, 0, 6);
-    case Activation::kLeakyRelu:
-      return at::leaky_relu_backward(gradient, saved, slope, false);
-    case Activation::kSilu: {
-      // ATen's silu_backward has no derivative of its own.
-      const Tensor x = saved.to(at::promote_types(saved.scalar_type(), at::kFloat));
-      const Tensor sigmoid = at::sigmoid(x);
-      return (gradient * sigmoid * (1 + x * (1 - sigmoid))).to(saved.scalar_type());
-    }
-    case Activation::kGelu:
-      return at::gelu_backward(gradient, saved);
-    case Activation::kHardswish:
-      return at::hardswish_backward(gradient, saved);
-    case Activation::kSigmoid:
-      return at::sigmoid_backward(gradient, saved);
-    default:
-      return {};
-  }
-}
-
 // In ATen operators, which serves the CPU, higher derivatives and vmap alike.
 TensorPair composed(const Tensor& gradient, const Tensor& saved, std::string_view name,
                     double slope, bool sum_channels) {
@@ -86,6 +60,32 @@ Tensor activate(const Tensor& x, Activation activation, double slope) {
       return at::sigmoid(x);
     default:
       return x;
+  }
+}
+
+Tensor times_derivative(const Tensor& gradient, const Tensor& saved, Activation activation,
+                        double slope) {
+  switch (activation) {
+    case Activation::kRelu:
+      return at::threshold_backward(gradient, saved, 0);
+    case Activation::kRelu6:
+      return at::hardtanh_backward(gradient, saved, 0, 6);
+    case Activation::kLeakyRelu:
+      return at::leaky_relu_backward(gradient, saved, slope, false);
+    case Activation::kSilu: {
+      // ATen's silu_backward has no derivative of its own.
+      const Tensor x = saved.to(at::promote_types(saved.scalar_type(), at::kFloat));
+      const Tensor sigmoid = at::sigmoid(x);
+      return (gradient * sigmoid * (1 + x * (1 - sigmoid))).to(saved.scalar_type());
+    }
+    case Activation::kGelu:
+      return at::gelu_backward(gradient, saved);
+    case Activation::kHardswish:
+      return at::hardswish_backward(gradient, saved);
+    case Activation::kSigmoid:
+      return at::sigmoid_backward(gradient, saved);
+    default:
+      return {};
   }
 }
 

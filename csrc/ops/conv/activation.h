@@ -5,8 +5,10 @@
 
 namespace myops::ops {
 
-// By ATen, so differentiable.
+// By ATen, so differentiable. The second is undefined if there is no activation.
 Tensor activate(const Tensor& x, plan::Activation activation, double slope);
+Tensor times_derivative(const Tensor& gradient, const Tensor& saved, plan::Activation activation,
+                        double slope);
 
 // The gradient before the activation, laid out as `saved` is, and if wanted its sum for each
 // channel. `saved` is what plan::differentiates_from_output says. With no activation, `saved` is

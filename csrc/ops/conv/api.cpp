@@ -7,14 +7,6 @@ namespace myops {
 namespace ops {
 namespace {
 
-// Takes an input with or without a batch dimension, as torch does.
-Tensor call_batched(const Conv& conv) {
-  if (conv.x.dim() != conv.weight.dim() - 1) return call(conv);
-  Conv batched = conv;
-  batched.x = conv.x.unsqueeze(0);
-  return call(batched).squeeze(0);
-}
-
 Tensor conv_by_size(const Tensor& x, const Tensor& weight, const OptionalTensor& bias,
                     IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, int64_t groups,
                     std::string_view activation, const OptionalTensor& residual) {
@@ -30,17 +22,7 @@ Tensor conv_by_name(const Tensor& x, const Tensor& weight, const OptionalTensor&
   }
   TORCH_CHECK(padding == "same", "conv: padding is '", padding,
               "', expected 'same', 'valid' or sizes");
-  TORCH_CHECK(std::all_of(stride.begin(), stride.end(), [](int64_t step) { return step == 1; }),
-              "conv: stride is ", stride, ", expected 1 with padding 'same'");
-  check_window({x, weight, {}, {stride, 0, 0, dilation, groups}});
-  at::DimVector before;
-  at::DimVector after;
-  for (int64_t dim = 0; dim < weight.dim() - 2; ++dim) {
-    const int64_t taps = weight.sym_size(dim + 2).guard_int(__FILE__, __LINE__);
-    const int64_t total = along(dilation, dim) * (taps - 1);
-    before.push_back(total / 2);
-    after.push_back(total - total / 2);
-  }
+  const auto [before, after] = same_padding(weight, stride, dilation);
   return conv_kernel<call_batched>(x, weight, bias, stride, before, after, dilation, groups,
                                    activation, kDefaultSlope, residual);
 }
@@ -67,6 +49,29 @@ Tensor transpose_any_padding(const Conv& conv) {
 }
 
 }  // namespace
+
+std::pair<at::DimVector, at::DimVector> same_padding(const Tensor& weight, IntArrayRef stride,
+                                                     IntArrayRef dilation) {
+  TORCH_CHECK(std::all_of(stride.begin(), stride.end(), [](int64_t step) { return step == 1; }),
+              "conv: stride is ", stride, ", expected 1 with padding 'same'");
+  check_window({{}, weight, {}, {stride, 0, 0, dilation, 1}});
+  at::DimVector before;
+  at::DimVector after;
+  for (int64_t dim = 0; dim < weight.dim() - 2; ++dim) {
+    const int64_t taps = weight.sym_size(dim + 2).guard_int(__FILE__, __LINE__);
+    const int64_t total = along(dilation, dim) * (taps - 1);
+    before.push_back(total / 2);
+    after.push_back(total - total / 2);
+  }
+  return {before, after};
+}
+
+Tensor call_batched(const Conv& conv) {
+  if (conv.x.dim() != conv.weight.dim() - 1) return call(conv);
+  Conv batched = conv;
+  batched.x = conv.x.unsqueeze(0);
+  return call(batched).squeeze(0);
+}
 
 Tensor call(const Conv& conv) {
   const Window& window = conv.window;

@@ -57,6 +57,13 @@ struct ConvBackward {
 Tensor call(const Conv& conv);
 TensorPair call(const ConvBackward& backward);
 
+// Takes an input with or without a batch dimension, as torch does.
+Tensor call_batched(const Conv& conv);
+
+// Before and after.
+std::pair<at::DimVector, at::DimVector> same_padding(const Tensor& weight, IntArrayRef stride,
+                                                     IntArrayRef dilation);
+
 plan::Activation check_activation(const char* op, std::string_view name);
 
 // These give a function of the structs above the signature of an operator.
@@ -108,7 +115,8 @@ void implement_conv(torch::Library& library, Key key) {
 // Checks the window's lists against the weight's rank.
 void check_window(const Conv& conv);
 
-// Each checks its arguments; the last two allocate the results.
+// Each checks its arguments, the first only their shapes; the last two allocate the results.
+c10::SymDimVector conv_shape(const Conv& conv);
 c10::SymDimVector conv_output_shape(const Conv& conv);
 Tensor conv_meta(const Conv& conv);
 TensorPair conv_backward_meta(const ConvBackward& backward);

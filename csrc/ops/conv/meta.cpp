@@ -94,14 +94,19 @@ void check_window(const Conv& conv) {
   if (conv.output_padding) check("output_padding", *conv.output_padding, 0);
 }
 
-c10::SymDimVector conv_output_shape(const Conv& conv) {
+c10::SymDimVector conv_shape(const Conv& conv) {
   check_window(conv);
   TORCH_CHECK(conv.x.dim() == conv.weight.dim(), conv.name(), ": x has shape ", conv.x.sym_sizes(),
               ", expected ", conv.weight.dim(), " dimensions like weight");
-  check_float(conv.name(), "x", conv.x);
-  check_like_x(conv, "weight", conv.weight);
   c10::SymDimVector shape{conv.x.sym_size(0), output_channels(conv)};
   for (int64_t dim = 0; dim < conv.x.dim() - 2; ++dim) shape.push_back(output_size(conv, dim));
+  return shape;
+}
+
+c10::SymDimVector conv_output_shape(const Conv& conv) {
+  c10::SymDimVector shape = conv_shape(conv);
+  check_float(conv.name(), "x", conv.x);
+  check_like_x(conv, "weight", conv.weight);
   return shape;
 }
 

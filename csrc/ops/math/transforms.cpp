@@ -2,7 +2,6 @@
 #include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/OpMathType.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 
 #include "ops/common/autograd.h"
 #include "ops/common/vmap.h"
@@ -58,11 +57,8 @@ Tensor divisor_gradient(const Tensor& gradient, const Tensor& x, const Tensor& y
 // Whether product_gradients serves: only `part` is broadcast, and nothing watches or
 // differentiates.
 bool takes_one_pass(const Tensor& gradient, const Tensor& whole, const Tensor& part) {
-  const auto is_plain = [&](const Tensor& tensor) {
-    return tensor.is_cuda() && tensor.dtype() == gradient.dtype() &&
-           !at::isTensorSubclassLike(tensor) && !tangent_of(tensor).defined();
-  };
-  return !at::GradMode::is_enabled() && is_plain(gradient) && is_plain(whole) && is_plain(part) &&
+  return !at::GradMode::is_enabled() && are_plain_on_gpu({gradient, whole, part}) &&
+         whole.dtype() == gradient.dtype() && part.dtype() == gradient.dtype() &&
          whole.sizes() == gradient.sizes() && part.numel() < whole.numel();
 }
 

@@ -20,12 +20,6 @@ kernels::ConvTensor describe(const Tensor& dense, bool channels_last) {
           channels_last ? channels : 1};
 }
 
-plan::Slabs channel_slabs(const Tensor& dense, bool channels_last) {
-  const int64_t channels = dense.size(1);
-  const int64_t outer = channels_last ? dense.numel() / channels : dense.size(0);
-  return {outer, channels, dense.numel() / (outer * channels)};
-}
-
 Operand::Operand(Tensor tensor) : given_(std::move(tensor)) {
   const bool packed = is_dense(given_, channels_last_order(given_.dim()));
   either_format_ = packed && given_.is_contiguous();

@@ -9,12 +9,8 @@
 #include "ops/common/cuda.h"
 #include "ops/conv/conv.h"
 #include "plan/conv_route.h"
-#include "plan/slabs.h"
 
 namespace myops::ops {
-
-// A dense tensor as [outer][channels][inner].
-plan::Slabs channel_slabs(const Tensor& dense, bool channels_last);
 
 kernels::ConvTensor describe(const Tensor& dense, bool channels_last);
 

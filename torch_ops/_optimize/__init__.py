@@ -1,0 +1,136 @@
+"""One call that moves a whole model to myops."""
+
+import copy
+from collections.abc import Iterator
+from types import MethodType
+from typing import Any, Literal, TypeVar, overload
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
+
+from torch_ops import nn as ours
+from torch_ops._optimize import rewrite
+from torch_ops._optimize.layout import sees_strides
+from torch_ops._optimize.planned import Plans, is_planned, planned_class, prepare
+from torch_ops._optimize.rewrite import Note
+from torch_ops._optimize.source import names_reached, package_of
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_REPLACEMENTS: dict[type, type[nn.Module]] = {
+    getattr(nn, name): cls
+    for name, cls in vars(ours).items()
+    if isinstance(cls, type) and package_of(cls) == "torch_ops" and hasattr(nn, name)
+}
+_FUSED = (*_REPLACEMENTS, nn.modules.batchnorm._BatchNorm, nn.LayerNorm)
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+class Report(list[Note]):
+    """Each note has a `module`, whether that was `replaced`, and a `text` that says how or why not."""
+
+    def __str__(self) -> str:
+        width = max((len(note.module) for note in self), default=0)
+        return "\n".join(
+            f"{'replaced' if note.replaced else 'left':8}  {note.module or '.':{width}}  {note.text}"
+            for note in self
+        )
+
+
+def _copied(model: Model) -> Model:
+    """Hooks stay the user's own objects, so that whatever they record still arrives."""
+    modules = {id(module): module for module in model.modules()}
+    memo: dict[int, Any] = {}
+    for module in modules.values():
+        for hook in (hook for name in _HOOKS for hook in getattr(module, name).values()):
+            owner = hook.__self__ if isinstance(hook, MethodType) else hook
+            if id(owner) not in modules:
+                memo[id(hook)] = hook
+        for value in vars(module).values():
+            if isinstance(value, Tensor) and not value.is_leaf:  # as weight_norm leaves them
+                memo[id(value)] = value.detach().clone()
+    return copy.deepcopy(model, memo)
+
+
+def _obstacle(module: nn.Module) -> str:
+    """Why the module's class has to stay."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if parametrize.is_parametrized(module):
+        return "it is parametrized"
+    if isinstance(module, LazyModuleMixin):
+        return "it is lazy, and has not run yet"
+    if "forward" in vars(module):
+        return "its forward was replaced"
+    weight = module._parameters.get("weight")
+    if weight is not None and type(module) in _REPLACEMENTS:
+        is_plain = package_of(type(weight)) == "torch" and weight.is_floating_point()
+        return "" if is_plain else "its weight is not a plain floating tensor"
+    return ""
+
+
+def _has_work(module: nn.Module) -> bool:
+    return any(
+        isinstance(part, _FUSED) or not names_reached(part).isdisjoint(rewrite.NAMES)
+        for part in module.modules()
+    )
+
+
+def _convert(module: nn.Module, restores: str) -> None:
+    cls = type(module)
+    if _obstacle(module) or is_planned(module):
+        return
+    if cls in _REPLACEMENTS:
+        module.__class__ = _REPLACEMENTS[cls]
+    elif cls.forward is not nn.Module.forward and _has_work(module):
+        is_stock = cls.__module__.startswith(("torch.nn", "torch_ops"))
+        if cls is nn.Sequential or not is_stock:
+            module.__class__ = planned_class(cls)
+            vars(module)["_plans"] = Plans(restores)
+
+
+def _prepared(module: nn.Module, path: str, seen: set[int]) -> Iterator[Note]:
+    """Plans for the outermost modules that can have one, and says what happened."""
+    if id(module) in seen:
+        return
+    seen.add(id(module))
+    called = [name for name, _ in module.named_children()]
+    if is_planned(module):
+        plan = prepare(module)
+        called = plan.called
+        for note in plan.notes:
+            yield Note(f"{path}.{note.module}".strip("."), note.replaced, note.text)
+    elif obstacle := _obstacle(module):
+        yield Note(path, False, obstacle)
+    elif package_of(type(module)) == "torch_ops":
+        yield Note(path, True, f"torch_ops.nn.{type(module).__name__}")
+    below = dict(module.named_modules(remove_duplicate=False))
+    for name in called:
+        if name in below:
+            yield from _prepared(below[name], f"{path}.{name}".strip("."), seen)
+
+
+@overload
+def optimize(model: Model, report: Literal[False] = False) -> Model: ...
+@overload
+def optimize(model: Model, report: Literal[True]) -> tuple[Model, Report]: ...
+
+
+def optimize(model: Model, report: bool = False) -> Model | tuple[Model, Report]:
+    """A copy of `model` that runs on myops, with the same parameters, modes and state-dict keys.
+
+    With `report`, also returns what was replaced, and what was left and why.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"optimize: model is a {type(model).__name__}, expected a torch.nn.Module")
+    fast = _copied(model)
+    # Between modules, channels last is left in place if no code in the model can tell.
+    restores = "planned" if sees_strides(fast) else "never"
+    weights = [weight for weight in fast.parameters() if not nn.parameter.is_lazy(weight)]
+    chosen = any(w.dim() > 3 and w.stride(1) == 1 and not w.is_contiguous() for w in weights)
+    for module in fast.modules():
+        _convert(module, "none" if chosen else ("always" if module is fast else restores))
+    notes = Report(_prepared(fast, "", set()))
+    return (fast, notes) if report else fast

@@ -1,0 +1,129 @@
+"""Subclasses whose forward runs a plan while one holds, and their base's forward otherwise."""
+
+import functools
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import _has_any_global_hook
+
+from torch_ops._optimize.layout import all_restored
+from torch_ops._optimize.plan import ANY_TENSOR, Plan, make_plan, required_tensors, script_methods
+
+MAX_PLANS = 8  # of one module; state that keeps changing is not worth following
+
+
+class Plans:
+    """What a planned module keeps. It restores the layout always, or after its own plans, or never."""
+
+    def __init__(self, restores: str = "planned") -> None:
+        self.restores = restores
+        self.made: list[Plan] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plans, (self.restores,)
+
+    def __deepcopy__(self, memo: object) -> "Plans":
+        copy = Plans(self.restores)
+        copy.made = list(self.made)
+        return copy
+
+    def find(
+        self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Plan | None:
+        if _has_any_global_hook():
+            return None
+        for plan in self.made:
+            if plan.holds(module, args, kwargs):
+                return plan
+        if len(self.made) >= MAX_PLANS or torch.compiler.is_dynamo_compiling():
+            return None
+        self.made.append(plan := make_plan(module, args, kwargs))
+        return plan
+
+
+def is_planned(module: nn.Module) -> bool:
+    return "_plans" in vars(module) and hasattr(type(module), "_unplanned")
+
+
+def prepare(module: nn.Module) -> Plan:
+    """Plans ahead, as torch.compile cannot: for the present modes, for training and for inference."""
+    modules = list(module.modules())
+    present = [each.training for each in modules]
+    args = [ANY_TENSOR] * len(required_tensors(module._unplanned.forward))
+    made = []
+    for modes in dict.fromkeys([(*present,), (True,) * len(present), (False,) * len(present)]):
+        try:
+            for each, mode in zip(modules, modes, strict=True):
+                each.training = mode
+            made.append(make_plan(module, args, {}, inference=True))
+        finally:
+            for each, mode in zip(modules, present, strict=True):
+                each.training = mode
+    module._plans.made = made
+    return made[0]
+
+
+def _new(base: type[nn.Module]) -> nn.Module:
+    return base.__new__(planned_class(base))
+
+
+def _reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+    return _new, (self._unplanned,), self.__getstate__()
+
+
+def _subclass(base: type, members: dict[str, Any]) -> type:
+    members = members | {"__module__": base.__module__, "__qualname__": base.__qualname__}
+    return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
+
+
+def _scriptable(module: nn.Module, fuses: bool = True) -> nn.Module:
+    """A view of the module that has its base class, or a subclass with the graph for a forward."""
+    if not any(map(is_planned, module.modules())):
+        return module
+    base, methods = type(module), {}
+    if is_planned(module):
+        base = module._unplanned
+        methods = (
+            script_methods(module, base.forward, module._plans.restores != "none") if fuses else {}
+        )
+    view: nn.Module = base.__new__(_subclass(base, methods) if methods else base)
+    vars(view).update(vars(module))
+    vars(view).pop("_plans", None)
+    view._modules = {
+        name: None if child is None else _scriptable(child, fuses and not methods)
+        for name, child in module._modules.items()
+    }
+    return view
+
+
+@functools.cache
+def planned_class(base: type[nn.Module]) -> Any:
+    own_forward = base.forward
+
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        plans = self.__dict__.get("_plans")
+        if plans is None:  # made by the class itself, as a slice of a Sequential is
+            return own_forward(self, *args, **kwargs)
+        plan = plans.find(self, args, kwargs)
+        if plan is None or plan.run is None:
+            results = own_forward(self, *args, **kwargs)
+        else:
+            results = plan.run(self, args, kwargs)
+        changed = plan is not None and plan.channels_last
+        if plans.restores == "always" or (changed and plans.restores == "planned"):
+            return all_restored(results, (*args, *kwargs.values()))
+        return results
+
+    # torch.compile limits how often it compiles one code object.
+    forward.__code__ = forward.__code__.replace()
+    members = {
+        "forward": functools.wraps(own_forward)(forward),
+        "_unplanned": base,
+        "__prepare_scriptable__": _scriptable,
+    }
+    if base.__reduce__ is object.__reduce__ and base.__reduce_ex__ is object.__reduce_ex__:
+        members["__reduce_ex__"] = _reduce
+    return _subclass(base, members)
