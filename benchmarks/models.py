@@ -67,8 +67,9 @@ def steps_of(network: Network, device: str, with_compile: bool) -> tuple[dict[st
     fast = torch_ops.optimize(frozen)
     seconds = time.perf_counter() - start
 
-    exact = infer(model.eval(), x[:2])
-    errors = [relative_error(infer(each, half[:2]), exact) for each in (fast, frozen)]
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        exact = infer(model.eval(), x[:2])
+        errors = [relative_error(infer(each, half[:2]), exact) for each in (fast, frozen)]
     if not errors[0] <= 2 * errors[1] + 0.01:
         raise AssertionError(f"{network.name} is off by {errors[0]:.3g}, torch by {errors[1]:.3g}")
     steps: dict[str, Step] = {

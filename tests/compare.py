@@ -1,9 +1,38 @@
 """Holding an operator's output and gradients against torch's."""
 
+import io
+
 import torch
 
 from benchmarks.accuracy import check_accuracy, widened
 from benchmarks.measure import step
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+def all_small_cases(ops, device="cpu"):
+    """One module that makes all their calls, and its inputs."""
+    cases = [(op, case) for op in ops for case in op.small]
+
+    def calls(*tensors):
+        left = iter(tensors)
+        return [op.ours(case)(*(next(left) for _ in case.shapes)) for op, case in cases]
+
+    return Module(calls), tuple(t for _, case in cases for t in case.tensors(device=device))
+
+
+def reloaded(module, save, load):
+    file = io.BytesIO()
+    save(module, file)
+    file.seek(0)
+    return load(file)
 
 
 def assert_same(result, expected):

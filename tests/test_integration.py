@@ -1,25 +1,14 @@
 """Every operator under torch's compilers, serialisers and modes."""
 
-import io
-
 import pytest
 import torch
-from compare import leaves
+from compare import Module, all_small_cases, leaves, reloaded
 from layouts import LAYOUTS
-from table import each_case, each_small_case
+from table import OPS, each_case, each_small_case
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 from benchmarks.measure import step
-
-
-class Module(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors):
-        return self.function(*tensors)
 
 
 def assert_trains_alike(function, expected, tensors):
@@ -36,13 +25,6 @@ def with_batch(case, tensors, batch):
         torch.randn(batch, *t.shape[1:]).to(t) if v and t.dim() == tensors[0].dim() else t
         for t, v in zip(tensors, varies, strict=True)
     ]
-
-
-def reloaded(module, save, load):
-    file = io.BytesIO()
-    save(module, file)
-    file.seek(0)
-    return load(file)
 
 
 @each_case
@@ -100,6 +82,14 @@ def test_export_save_and_load(op, case, device):
     program = torch.export.export(Module(op.ours(case)), example, dynamic_shapes=(dynamic,))
     loaded = reloaded(program, torch.export.save, torch.export.load).module()
     assert_trains_alike(loaded, op.native(case), with_batch(case, tensors, 5))
+
+
+@pytest.mark.compiles
+def test_aot_inductor(device, tmp_path):
+    module, tensors = all_small_cases(OPS, device)
+    program, path = torch.export.export(module, tensors), str(tmp_path / "all.pt2")
+    torch._inductor.aoti_compile_and_package(program, package_path=path)
+    assert_close(torch._inductor.aoti_load_package(path)(*tensors), module(*tensors))
 
 
 @each_small_case

@@ -48,6 +48,8 @@ def norm_tensors(shape, dtype, device, residual=False):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "misaligned_channels_last"])
 @pytest.mark.parametrize("training", [True, False])
 def test_batch_norm(shape, layout, training, dtype, device):
+    if dtype == torch.float64:
+        layout = layout.removeprefix("misaligned_")  # ATen's, and see below
     for activation, residual in [("none", False), ("silu", False), ("none", True), ("gelu", True)]:
         tensors, statistics = norm_tensors(shape, dtype, device, residual)
         tensors[0] = LAYOUTS[layout](tensors[0])
@@ -56,10 +58,11 @@ def test_batch_norm(shape, layout, training, dtype, device):
         gradient = torch.randn(shape).to(tensors[0]) + (tensors[0] - 2) / 2
         doubles = leaves(widened(tensor) for tensor in tensors)
         results = step(ours, leaves(tensors), gradient)
-        peers = step(native, leaves(tensors), gradient)
+        # cuDNN's batch norm faults on a misaligned input.
+        peers = step(native, leaves(tensor.clone() for tensor in tensors), gradient)
         for trio in zip(results, peers, step(native, doubles, gradient.double()), strict=True):
             check_accuracy(*trio)
-        assert significant_strides(results[0]) == significant_strides(tensors[0]) or device == "cpu"
+        assert significant_strides(results[0]) == significant_strides(peers[0]) or len(shape) == 3
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -125,7 +128,9 @@ def test_folding(last, dtype, device):
         for i, weight in enumerate(weights)
         for j in range(5)
     ]
-    results = _layers._fold_norms(weights, vectors, [1e-3] * len(weights), last)
+    present = [sum(1 << j for j in range(5) if (i + j) % 4) for i in range(len(weights))]
+    given = [vector for vector in vectors if vector is not None]
+    results = _layers._fold_norms(weights, given, present, [1e-3] * len(weights), last)
     for i, weight in enumerate(weights):
         bias, scale, shift, mean, variance = (
             torch.full([len(weight)], absent).to(device).double() if v is None else v.double()
@@ -175,7 +180,7 @@ def test_our_kernels_run():
     calls = {
         "normalize/batch": (_layers._batch_norm_layer, *norm),
         "normalize/layer": (_layers._layer_norm, x, [8], None, None, 1e-5),
-        "normalize/fold": (_layers._fold_norms, [x], [None] * 5, [0.0], True),
+        "normalize/fold": (_layers._fold_norms, [x], [], [0], [0.0], True),
     }
     for strategy, call in calls.items():
         assert torch_ops.explain(*call)[-1].strategy == strategy

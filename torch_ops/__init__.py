@@ -3,7 +3,9 @@
 Importing this package also registers them as `torch.ops.myops.NAME`.
 """
 
-from torch_ops import conv_cache, nn
+import torch
+
+from torch_ops import _onnx, conv_cache, nn  # noqa: F401
 from torch_ops._convolutions import conv, conv_raw, conv_transpose
 from torch_ops._copies import contiguous, copy_, permute, rearrange
 from torch_ops._explain import Step, explain
@@ -32,6 +34,9 @@ from torch_ops._pools import (
     max_pool,
 )
 from torch_ops._resizing import interpolate, interpolate_raw
+
+if torch.distributed.is_available():
+    from torch_ops import _sharding  # noqa: F401
 
 __all__ = [
     "Step",

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_ops._calling import Ints, as_list, operators, scriptable
+from torch_ops._calling import Ints, as_list, operators, scriptable, sizing_operators
 
 
 @scriptable
@@ -15,12 +15,15 @@ def permute(x: Tensor, dims: Ints) -> Tensor:
 @scriptable
 def rearrange(x: Tensor, pattern: str, /, **sizes: int) -> Tensor:
     """`einops.rearrange(x, pattern, **sizes).contiguous()`; a view if no data has to move."""
-    return operators(x).rearrange(x, pattern, list(sizes), list(sizes.values()))
+    return sizing_operators(x, sizes.values()).rearrange(x, pattern, list(sizes), list(sizes.values()))
 
 
 @scriptable
 def copy_(dst: Tensor, src: Tensor) -> Tensor:
     """`dst.copy_(src)`, also when the two share memory. Refuses a `dst` that overlaps itself."""
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        # The exporter translates no operator of ours that writes in place.
+        return dst.copy_(src.expand_as(dst))
     return operators(dst, src).copy_(dst, src)
 
 

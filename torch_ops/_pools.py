@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_ops._calling import Ints, as_list, operators, scriptable
+from torch_ops._calling import Ints, as_list, operators, scriptable, sizing_operators
 
 
 @scriptable
@@ -56,7 +56,8 @@ def max_pool(
 @scriptable
 def adaptive_avg_pool(x: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """`F.adaptive_avg_poolNd` of a batch. An output size of None keeps the input's."""
-    return operators(x).adaptive_avg_pool(x, _sizes(x, output_size))
+    sizes = _sizes(x, output_size)
+    return sizing_operators(x, sizes).adaptive_avg_pool(x, sizes)
 
 
 @scriptable
@@ -68,7 +69,7 @@ def adaptive_max_pool(
     if return_indices:
         values, indices = torch.ops.myops.adaptive_max_pool.indices(x, sizes, True)
         return values, indices
-    return operators(x).adaptive_max_pool(x, sizes)
+    return sizing_operators(x, sizes).adaptive_max_pool(x, sizes)
 
 
 def _window(kernel_size: Ints, stride: Ints | None, padding: Ints) -> tuple[Sequence[int], ...]:

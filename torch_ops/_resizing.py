@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from torch_ops._calling import Ints, as_list, operators, scriptable
+from torch_ops._calling import Ints, as_list, scriptable, sizing_operators
 
 
 @scriptable
@@ -18,8 +18,9 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """`F.interpolate`, for floating tensors and uint8 images."""
-    return operators(x).interpolate(
-        x, *_extents(size, scale_factor), mode, align_corners, recompute_scale_factor, antialias
+    extents = _extents(size, scale_factor)
+    return sizing_operators(x, extents[0]).interpolate(
+        x, *extents, mode, align_corners, recompute_scale_factor, antialias
     )
 
 
@@ -34,8 +35,9 @@ def interpolate_raw(
     antialias: bool,
 ) -> Tensor:
     """`interpolate` with the coordinate rule by name: half_pixel, align_corners or asymmetric."""
-    return operators(x).interpolate_raw(
-        x, *_extents(size, scale_factor), mode, coordinates, recompute_scale_factor, antialias
+    extents = _extents(size, scale_factor)
+    return sizing_operators(x, extents[0]).interpolate_raw(
+        x, *extents, mode, coordinates, recompute_scale_factor, antialias
     )
 
 

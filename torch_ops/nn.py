@@ -102,7 +102,7 @@ class ConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
 
 
 class AvgPool1d(_AvgPool, torch.nn.AvgPool1d):
-    dims = 1
+    dims: torch.jit.Final[int] = 1
     divisor_override: torch.jit.Final[None] = None
 
 

@@ -118,6 +118,8 @@ WindowPlan plan_window_maxima(const WindowProblem& problem) {
   if (plan.shape >= 0) {
     plan.rows = kWindowShapes[plan.shape].output_rows(plan.column_unit > 0);
     plan.columns = plan.column_unit > 0 ? kPlaneColumns : 1;
+  } else if (plan.vector == 1) {
+    plan.rows = kScalarRows;
   }
   return with_staging(with_items(plan, &AxisRule::output));
 }

@@ -78,10 +78,11 @@ struct WindowShape {
 
 inline constexpr WindowShape kWindowShapes[] = {{2, 2, 2, 0}, {3, 3, 2, 1}, {3, 3, 1, 1},
                                                 {5, 5, 1, 2}, {3, 3, 2, 0}, {1, 2, 2, 0},
-                                                {1, 3, 2, 1}};
+                                                {1, 3, 2, 1}, {1, 3, 1, 1}};
 inline constexpr int kPixelShapes = 4;  // the first so many also serve channels last
 
-inline constexpr int kUnpoolRows = 4;  // of an item, for any window
+inline constexpr int kUnpoolRows = 4;  // of an item, for any window, as is the next
+inline constexpr int kScalarRows = 4;  // for maxima that are not found in vectors
 
 // Items are outputs for the first two, and inputs for the last.
 WindowPlan plan_window_maxima(const WindowProblem& problem);

@@ -223,6 +223,8 @@ std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan) {
 }
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
+  const char forced = getenv("RS") ? getenv("RS")[0] : 0;
+  if (const auto boxes = plan_boxes(problem, device); boxes && forced == 'b') return *boxes;
   const int element = element_bytes(problem.type);
   const int vector = resample_vector(element);
   const auto has_vectors = [&](const Volumes& volumes) {
@@ -252,7 +254,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
       volumes.width.sources() > kRegisterTaps * int64_t{volumes.width.targets()} && !sparse &&
       plan.taps.w * volumes.inner <= 3000;
   if (volumes.inner < 1 << 22 && line_bytes < 0x1p31) {
-    if (!many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner)) {
+    if (forced == 'd' || (!(forced == 's' && plan.taps.w * volumes.inner <= 3000) && !many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner))) {
       plan_direct(plan, in_vectors ? vector : 1);
     } else {
       plan_staged(plan, problem.alignment);

@@ -43,6 +43,7 @@ struct ResampleProblem {
 };
 
 enum class ResampleStrategy : uint8_t {
+  kBoxes,   // a thread sums a few sources of equal weight, without tables
   kDirect,  // a thread combines rows and columns
   kStaged,  // threads combine rows into shared memory, then columns from there
   kPlain,   // a thread follows the rule for one target, for taps too many for tables
@@ -58,6 +59,15 @@ inline constexpr int kRegisterTaps = 4;  // the most of a column that a thread k
 // The elements that a direct thread takes of `inner`, where that allows it.
 constexpr int resample_vector(int element_bytes) {
   return element_bytes == 1 ? 8 : kChunkBytes / element_bytes;
+}
+
+// The samples, rows and columns that each kernel for boxes loads at once.
+inline constexpr int kBoxKernels = 4;
+MYOPS_HOST_DEVICE constexpr Box box_loads(int kernel, bool in_vectors) {
+  if (kernel == 0) return {in_vectors ? 4 : 16, 1, 1, 1};
+  if (kernel == 1) return {in_vectors ? 2 : 8, 1, 1, 2};
+  if (kernel == 2) return {in_vectors ? 1 : 8, 1, 2, 2};
+  return {in_vectors ? 1 : 8, 1, in_vectors ? 3 : 1, 3};
 }
 
 // Where a source column lies in a staged line. The gaps keep strided reads in different banks.
@@ -102,11 +112,20 @@ struct ResamplePlan {
   int copied_rows = 0;    // of the source, that a step first copies to shared memory, if any
   int64_t row_pitch = 0;  // in elements, of the source or that copy
   int line_pitch = 0;
+
+  // For boxes, whose regions are single positions of a group of samples.
+  int box_kernel = 0;
+  float box_weight = 0;  // or else each target has its own
+  bool keeps_depth = false;
+
   LaunchConfig launch = {};
 };
 
 std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan);
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device);
+
+// Empty unless the problem is one of boxes.
+std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device);
 
 }  // namespace myops::plan

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <iosfwd>
 #include <string_view>
+#include <tuple>
 
 #include "plan/arithmetic.h"
 
@@ -59,6 +60,12 @@ struct AxisRule {
 
   bool is_identity() const;
 
+  // The fields that the others follow from.
+  auto key() const {
+    return std::tuple(input, output, filter, coordinates, counts_padding, window.taps, window.stride,
+                      window.padding, window.dilation, ratio, divisor, weight_steps);
+  }
+
   // Rounds the weights to the fixed point that torch uses for 8-bit images.
   void round_weights();
 
@@ -106,15 +113,19 @@ struct AxisRule {
     return filter <= Filter::kAdaptive || filter >= Filter::kLinearAntialias;
   }
 
+  // What a pool divides the sum of a window by.
+  template <class Value = float>
+  MYOPS_HOST_DEVICE Value divisor_of(int position, Span inputs) const {
+    if (divisor != 0) return static_cast<Value>(divisor);
+    if (filter != Filter::kWindow || !counts_padding) return static_cast<Value>(inputs.count);
+    const Span taps = window_of(position);
+    return static_cast<Value>(clamp(taps.end(), 0, input + window.padding) - taps.first);
+  }
+
   // The factor that all of an output's raw weights take.
   MYOPS_HOST_DEVICE double normaliser(int position, Span inputs) const {
-    if (divisor != 0) return 1 / divisor;
-    if (filter == Filter::kWindow && counts_padding) {
-      const Span taps = window_of(position);
-      return 1.0 / (clamp(taps.end(), 0, input + window.padding) - taps.first);
-    }
+    if (filter <= Filter::kAdaptive) return 1 / divisor_of<double>(position, inputs);
     if (!needs_inputs()) return 1;
-    if (filter <= Filter::kAdaptive) return 1.0 / inputs.count;
     double total = 0;
     for (int i = inputs.first; i < inputs.end(); ++i) total += raw_weight(position, i);
     return total == 0 ? 1 : 1 / total;

@@ -1,5 +1,6 @@
 """Writing graphs and guards out as Python functions."""
 
+import builtins
 import hashlib
 import keyword
 import linecache
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch.fx import Graph, Node
 
 
@@ -112,6 +114,8 @@ class Program:
             return "{" + ", ".join(pairs) + "}"
         if isinstance(value, slice):
             return "slice" + self.text_of((value.start, value.stop, value.step))
+        if getattr(builtins, str(getattr(value, "__name__", "")), None) is value:
+            return str(value.__name__)
         name = self._names.setdefault(id(value), f"_constant{len(self._names)}")
         self._constants[name] = value
         return name
@@ -148,7 +152,10 @@ class Program:
     def _statement(self, node: Node) -> str:
         name, target, operands = self.text_of(node), node.target, list(node.args)
         if node.op == "get_attr":
-            return f"{name} = {self.expression_of(node.meta['ref'].place)}"
+            found = self.expression_of(node.meta["ref"].place)
+            if self._for_script and node.meta["type"] is not None:  # the guard has seen a tensor
+                found = f"{self.text_of(torch.jit._unwrap_optional)}({found})"
+            return f"{name} = {found}"
         texts = list(map(self.text_of, operands))
         if target is operator.getitem:
             return f"{name} = {texts[0]}[{self._index(operands[1])}]"

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -154,8 +155,10 @@ def script_methods(
     ]
     call = f"({', '.join(names)})"
     choice.lines += [f"if unchanged: return self._fused{call}", f"return self._unfused{call}"]
+    unfused = FunctionType(forward.__code__, forward.__globals__, "_unfused", None, forward.__closure__)
+    unfused.__annotations__ = forward.__annotations__
     return {
         "forward": choice.compiled("forward"),
         "_fused": program.compiled("_fused"),
-        "_unfused": forward,
+        "_unfused": unfused,
     }

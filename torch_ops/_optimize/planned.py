@@ -1,6 +1,8 @@
 """Subclasses whose forward runs a plan while one holds, and their base's forward otherwise."""
 
 import functools
+import itertools
+import math
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from torch_ops._optimize.layout import all_restored
 from torch_ops._optimize.plan import ANY_TENSOR, Plan, make_plan, required_tensors, script_methods
 
 MAX_PLANS = 8  # of one module; state that keeps changing is not worth following
+_SCRIPTED = itertools.count()
 
 
 class Plans:
@@ -74,28 +77,37 @@ def _reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
     return _new, (self._unplanned,), self.__getstate__()
 
 
-def _subclass(base: type, members: dict[str, Any]) -> type:
-    members = members | {"__module__": base.__module__, "__qualname__": base.__qualname__}
-    return types.new_class(base.__name__, (base,), exec_body=lambda body: body.update(members))
+def _subclass(base: type, members: dict[str, Any], suffix: str = "") -> type:
+    members = members | {"__module__": base.__module__, "__qualname__": base.__qualname__ + suffix}
+    return types.new_class(base.__name__ + suffix, (base,), {}, lambda body: body.update(members))
 
 
-def _scriptable(module: nn.Module, fuses: bool = True) -> nn.Module:
-    """A view of the module that has its base class, or a subclass with the graph for a forward."""
+def _scriptable(module: nn.Module, depth: float = 0) -> nn.Module:
+    """A view of the module that has its base class, or a subclass with the graph for a forward.
+
+    Only modules at least `depth` below it get their graphs.
+    """
     if not any(map(is_planned, module.modules())):
         return module
     base, methods = type(module), {}
     if is_planned(module):
         base = module._unplanned
         methods = (
-            script_methods(module, base.forward, module._plans.restores != "none") if fuses else {}
+            script_methods(module, base.forward, module._plans.restores != "none") if depth <= 0 else {}
         )
-    view: nn.Module = base.__new__(_subclass(base, methods) if methods else base)
+    # TorchScript tells classes apart by name.
+    view: nn.Module = base.__new__(_subclass(base, methods, f"_{next(_SCRIPTED)}") if methods else base)
     vars(view).update(vars(module))
     vars(view).pop("_plans", None)
     view._modules = {
-        name: None if child is None else _scriptable(child, fuses and not methods)
+        name: None if child is None else _scriptable(child, math.inf if methods else depth - 1)
         for name, child in module._modules.items()
     }
+    if methods:
+        try:
+            torch.jit.script(view)
+        except RuntimeError:  # the graph has lost an annotation that TorchScript needs
+            return _scriptable(module, 1)
     return view
 
 

@@ -13,7 +13,6 @@ from torch_ops import _copies, _layers, _math, _pools, _resizing
 from torch_ops._convolutions import conv_transpose
 from torch_ops._optimize.calls import bound, bound_pool, is_state, is_tensor, name_of, written_by
 from torch_ops._optimize.chains import (
-    CONVS,
     HEADS,
     TRANSPOSED_CONVS,
     Chain,
@@ -158,14 +157,16 @@ class Rewriter:
         # All of a chain has the rank of its input, and checks of that must not keep it apart.
         nodes = [head, *chain.nodes]
         queries = [user for node in nodes[:-1] for user in node.users if is_rank_query(user)]
-        if queries or (chain.norm and head.target in CONVS):
+        # BatchNorm1d would take a single sample's length for its channels.
+        needs_batch = head.target is F.conv1d and "running_mean" in chain.norm
+        if queries or needs_batch:
             rank = self._add("dim", arguments["input"], type=None)
             for query in queries:
                 query.replace_all_uses_with(rank)
                 self._graph.erase_node(query)
-            if "running_mean" in chain.norm:
-                unbatched = self._add(operator.ne, rank, CONVS[head.target] + 2, type=None)
-                self._add(raise_if, unbatched, ValueError, "batch_norm: expected a batch")
+            if needs_batch:
+                unbatched = self._add(operator.ne, rank, 3, type=None)
+                self._add(raise_if, unbatched, ValueError, "batch_norm: x is not a batch")
         with self._graph.inserting_before(chain.anchor or head):
             layer = self._layer(chain)
         layer.meta.update(fresh=True, real=is_plain or head.target is F.batch_norm)
@@ -219,20 +220,18 @@ class Rewriter:
 
     def _fold(self, layers: list[Node], chains: dict[Node, Chain]) -> None:
         weights = [chains[layer].arguments["weight"] for layer in layers]
-        vectors = [
-            vector
-            for chain in map(chains.__getitem__, layers)
-            for vector in (
-                chain.arguments["bias"],
-                *map(chain.norm.get, ("weight", "bias", "running_mean", "running_var")),
-            )
-        ]
+        vectors, present = [], []
+        for chain in map(chains.__getitem__, layers):
+            names = "weight", "bias", "running_mean", "running_var"
+            own = [chain.arguments["bias"], *map(chain.norm.get, names)]
+            vectors += [vector for vector in own if vector is not None]
+            present.append(sum(1 << i for i, vector in enumerate(own) if vector is not None))
         eps = tuple(chains[layer].norm.get("eps", 0.0) for layer in layers)
         for source in (n for value in weights + vectors for n in sources_of(value) or ()):
             if source > layers[0]:
                 layers[0].prepend(source)
         with self._graph.inserting_before(layers[0]):
-            arguments = tuple(weights), tuple(vectors), eps, self._channels_last
+            arguments = tuple(weights), tuple(vectors), tuple(present), eps, self._channels_last
             folded = self._add(_layers._fold_norms, *arguments, type=None)
             for i, layer in enumerate(layers):
                 layer.update_arg(1, self._add(operator.getitem, folded, 2 * i))

@@ -79,6 +79,10 @@ class _Frame(ast.NodeVisitor):
             raise Refusal(f"{function.__qualname__} has a default that can change")
         given.apply_defaults()
         self.names = dict(given.arguments)
+        for name, value in self.names.items():  # TorchScript converts these
+            is_float = given.signature.parameters[name].annotation in (float, "float")
+            if capture.state.for_script and is_float and type(value) is int:
+                self.names[name] = float(value)
 
     def run(self, statements: Iterable[ast.stmt]) -> None:
         for statement in statements:

@@ -41,6 +41,8 @@ struct Item {
 
 // The taps of a window that lie inside the input.
 struct Taps {
+  Taps() = default;
+
   __device__ __forceinline__ Taps(const AxisRule& rule, plan::Divider<int> by_dilation,
                                   int output) {
     const Span window = rule.window_of(output);

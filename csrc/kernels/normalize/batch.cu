@@ -15,14 +15,20 @@ using plan::kWarpSize;
 constexpr int kBlocks = 65536 / kBatchNormRegisters / kWalkThreads;
 constexpr int kFinishingWarps = 4;
 
-struct alignas(8) SumPair {
+// float32 is summed in double, so that the error does not grow with a thread's share.
+template <class T>
+struct alignas(4 * sizeof(T)) SumPair {
+  using Value = std::conditional_t<sizeof(T) == 4, double, float>;
+
   __device__ __forceinline__ void operator+=(SumPair other) {
     first += other.first;
     second += other.second;
   }
 
-  float first;
-  float second;
+  __device__ __forceinline__ void add(Value term, Value factor) { *this += {term, term * factor}; }
+
+  Value first;
+  Value second;
 };
 
 template <class T, int kSize>
@@ -57,13 +63,14 @@ __device__ __forceinline__ float pivot_of(const BatchNorm& problem, int64_t chan
 }
 
 // By a warp: the means over a channel of what a walk has summed.
-__device__ __forceinline__ double2 means_of(const BatchNorm& problem, const SumPair* partials,
+template <class T>
+__device__ __forceinline__ double2 means_of(const BatchNorm& problem, const SumPair<T>* partials,
                                             int64_t channel) {
   const int pieces = problem.walk.launch.grid.y;
   double2 sums{};
 #pragma unroll 4
   for (int piece = threadIdx.x; piece < pieces; piece += kWarpSize) {
-    const SumPair partial = partials[channel * pieces + piece];
+    const SumPair<T> partial = partials[channel * pieces + piece];
     sums = {sums.x + partial.first, sums.y + partial.second};
   }
   const double count = problem.walk.shape.slabs * problem.walk.shape.columns;
@@ -72,27 +79,27 @@ __device__ __forceinline__ double2 means_of(const BatchNorm& problem, const SumP
 
 template <class T, int kSize>
 __global__ void __launch_bounds__(kWalkThreads, kBlocks)
-    moments_kernel(const __grid_constant__ BatchNorm problem, SumPair* partials) {
+    moments_kernel(const __grid_constant__ BatchNorm problem, SumPair<T>* partials) {
   const Walker<T, kSize> walker(problem.walk);
   wait_for_stream();
-  float pivots[kSize];
+  typename SumPair<T>::Value pivots[kSize];
 #pragma unroll
   for (int k = 0; k < kSize; ++k) pivots[k] = pivot_of<T>(problem, walker.channel(k));
-  SumPair sums[kSize] = {};
+  SumPair<T> sums[kSize] = {};
   walker.template for_each<8>({problem.x}, true, [&](int64_t, auto& values) {
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {
-      const float distance = values[0][k] - pivots[k];
-      sums[k] += {distance, distance * distance};
+      const auto distance = values[0][k] - pivots[k];
+      sums[k].add(distance, distance);
     }
   });
-  walker.total(sums, [&](int64_t place, SumPair sum) { partials[place] = sum; });
+  walker.total(sums, [&](int64_t place, SumPair<T> sum) { partials[place] = sum; });
 }
 
 template <class T>
 __global__ void __launch_bounds__(kFinishingWarps* kWarpSize)
     states_kernel(const BatchNorm problem, const BatchNormForward forward,
-                  const SumPair* partials) {
+                  const SumPair<T>* partials) {
   const int64_t channel = int64_t{blockIdx.x} * kFinishingWarps + threadIdx.y;
   const Norm& norm = forward.norm;
   wait_for_stream();
@@ -108,7 +115,7 @@ __global__ void __launch_bounds__(kFinishingWarps* kWarpSize)
   if (threadIdx.x > 0) return;
   const float mean = pivot + moments.x;
   const double spread = moments.y - moments.x * moments.x;
-  const float variance = spread < 0 ? 0 : spread;
+  const double variance = spread < 0 ? 0 : spread;
   const float count = problem.walk.shape.slabs * problem.walk.shape.columns;
   problem.states[channel] = state_of(norm, channel, mean, variance);
   const auto moved = [&](float old, float batch) {
@@ -135,15 +142,15 @@ __global__ void __launch_bounds__(kWalkThreads, kBlocks)
 template <class T, int kSize>
 __global__ void __launch_bounds__(kWalkThreads, kBlocks)
     gradient_sums_kernel(const __grid_constant__ BatchNorm problem,
-                         const BatchNormBackward backward, SumPair* partials) {
+                         const BatchNormBackward backward, SumPair<T>* partials) {
   const Walker<T, kSize> walker(problem.walk);
   wait_for_stream();
   const ThreadStates states(problem, walker);
-  SumPair sums[kSize] = {};
+  SumPair<T> sums[kSize] = {};
   const auto add = [&](auto& values) {
 #pragma unroll
     for (int k = 0; k < kSize; ++k)
-      sums[k] += {values[0][k], values[0][k] * (values[1][k] - states.of[k].mean)};
+      sums[k].add(values[0][k], values[1][k] - states.of[k].mean);
   };
   if (backward.of_residual != nullptr) {
     walker.template for_each<3>(
@@ -158,14 +165,15 @@ __global__ void __launch_bounds__(kWalkThreads, kBlocks)
       add(values);
     });
   }
-  walker.total(sums, [&](int64_t place, SumPair sum) { partials[place] = sum; });
+  walker.total(sums, [&](int64_t place, SumPair<T> sum) { partials[place] = sum; });
 }
 
 // Leaves in a channel's first partial what the batch's statistics take off its gradient: a
 // constant, and a multiple of x - mean.
+template <class T>
 __global__ void __launch_bounds__(kFinishingWarps* kWarpSize)
     parameter_gradients_kernel(const BatchNorm problem, const BatchNormBackward backward,
-                               SumPair* partials) {
+                               SumPair<T>* partials) {
   const int64_t channel = int64_t{blockIdx.x} * kFinishingWarps + threadIdx.y;
   wait_for_stream();
   if (channel >= problem.walk.shape.rows) return;
@@ -183,21 +191,22 @@ __global__ void __launch_bounds__(kFinishingWarps* kWarpSize)
 template <class T, int kSize>
 __global__ void __launch_bounds__(kWalkThreads, kBlocks)
     input_gradient_kernel(const __grid_constant__ BatchNorm problem, const void* gradient,
-                          const SumPair* partials, void* of_x) {
+                          const SumPair<T>* partials, void* of_x) {
   const Walker<T, kSize> walker(problem.walk);
   wait_for_stream();
   const ThreadStates states(problem, walker);
-  SumPair shares[kSize] = {};
+  float2 shares[kSize] = {};
 #pragma unroll
   for (int k = 0; k < kSize; ++k) {
-    if (problem.training) shares[k] = partials[walker.channel(k) * gridDim.y];
+    const SumPair<T> own = partials[walker.channel(k) * gridDim.y];
+    shares[k] = make_float2(own.first, own.second);
   }
   walker.template for_each<4>({gradient, problem.x}, false, [&](int64_t offset, auto& values) {
     states.differentiate(problem, values[0], values[1]);
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {
       if (problem.training)
-        values[0][k] -= shares[k].first + shares[k].second * (values[1][k] - states.of[k].mean);
+        values[0][k] -= shares[k].x + shares[k].y * (values[1][k] - states.of[k].mean);
       values[0][k] *= states.of[k].factor;
     }
     walker.store(of_x, offset, values[0]);
@@ -214,8 +223,8 @@ plan::LaunchConfig finishing_config(const BatchNorm& problem, const Stream& stre
 void batch_norm(const BatchNorm& problem, const BatchNormForward& forward, void* workspace,
                 const Stream& stream) {
   const ChannelWalk& walk = problem.walk;
-  auto* const partials = static_cast<SumPair*>(workspace);
   with_type_up_to_float(problem.type, [&]<class T>(T) {
+    auto* const partials = static_cast<SumPair<T>*>(workspace);
     with_vector_size<T>(walk, [&](auto size) {
       if (problem.training)
         launch("normalize/moments", walk.shape, walk.launch, stream, moments_kernel<T, size.value>,
@@ -231,16 +240,16 @@ void batch_norm(const BatchNorm& problem, const BatchNormForward& forward, void*
 void batch_norm_gradients(const BatchNorm& problem, const BatchNormBackward& backward,
                           void* workspace, const Stream& stream) {
   const ChannelWalk& walk = problem.walk;
-  auto* const partials = static_cast<SumPair*>(workspace);
   // The residual's gradient has been through the activation already.
   BatchNorm rest = problem;
   if (backward.of_residual != nullptr) rest.activation = Activation::kNone;
   with_type_up_to_float(problem.type, [&]<class T>(T) {
+    auto* const partials = static_cast<SumPair<T>*>(workspace);
     with_vector_size<T>(walk, [&](auto size) {
       launch("normalize/gradient_sums", walk.shape, walk.launch, stream,
              gradient_sums_kernel<T, size.value>, problem, backward, partials);
       launch("normalize/parameter_gradients", walk.shape, finishing_config(problem, stream), stream,
-             parameter_gradients_kernel, problem, backward, partials);
+             parameter_gradients_kernel<T>, problem, backward, partials);
       if (backward.of_x != nullptr)
         launch("normalize/input_gradient", walk.shape, walk.launch, stream,
                input_gradient_kernel<T, size.value>, rest,

@@ -29,10 +29,12 @@ __device__ __forceinline__ void write(PerChannel values, int64_t channel, float 
   }
 }
 
+template <class Value>
 __device__ __forceinline__ ChannelState state_of(const Norm& norm, int64_t channel, float mean,
-                                                 float variance) {
-  const float inverse_deviation = 1 / sqrtf(variance + norm.eps);
-  return {mean, inverse_deviation, inverse_deviation * read(norm.scale, channel, 1),
+                                                 Value variance) {
+  const Value inverse_deviation = 1 / sqrt(variance + norm.eps);
+  return {mean, static_cast<float>(inverse_deviation),
+          static_cast<float>(inverse_deviation * read(norm.scale, channel, 1)),
           read(norm.shift, channel, 0)};
 }
 

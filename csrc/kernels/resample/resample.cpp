@@ -5,6 +5,8 @@ namespace myops::kernels {
 void resample(const plan::ResamplePlan& plan, const void* source, void* target,
               const Stream& stream) {
   switch (plan.strategy) {
+    case plan::ResampleStrategy::kBoxes:
+      return resample_boxes(plan, source, target, stream);
     case plan::ResampleStrategy::kDirect:
       return resample_direct(plan, source, target, stream);
     case plan::ResampleStrategy::kStaged:

@@ -10,6 +10,8 @@ void resample(const plan::ResamplePlan& plan, const void* source, void* target,
               const Stream& stream);
 
 // The strategies that it chooses between.
+void resample_boxes(const plan::ResamplePlan& plan, const void* source, void* target,
+                    const Stream& stream);
 void resample_direct(const plan::ResamplePlan& plan, const void* source, void* target,
                      const Stream& stream);
 void resample_staged(const plan::ResamplePlan& plan, const void* source, void* target,

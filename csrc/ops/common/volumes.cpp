@@ -3,7 +3,7 @@
 namespace myops::ops {
 
 plan::AxisRule pool_rule(const char* op, IntArrayRef window, int64_t dim, int input, int output) {
-  if (window.empty()) return plan::AxisRule::adaptive(input, output);
+  if (!is_window(window)) return plan::AxisRule::adaptive(input, output);
   TORCH_CHECK(std::ssize(window) >= (dim + 1) * kWindowEntries, op, ": window is ", window,
               ", expected four entries for each spatial dimension");
   const IntArrayRef own = window.slice(dim * kWindowEntries, kWindowEntries);

@@ -12,6 +12,10 @@ namespace myops::ops {
 // of each spatial dimension in turn. An empty list stands for the windows of adaptive pooling.
 inline constexpr int64_t kWindowEntries = 4;
 
+// AOTInductor loses an empty list, so this one stands for none too.
+inline constexpr std::array<int64_t, 1> kNoWindow = {0};
+inline bool is_window(IntArrayRef window) { return window.size() > 1; }
+
 plan::AxisRule pool_rule(const char* op, IntArrayRef window, int64_t dim, int input, int output);
 
 // `x` with other spatial sizes, which this checks.

@@ -13,36 +13,34 @@
 namespace myops::ops {
 namespace {
 
-using OptionalTensors = c10::List<OptionalTensor>;
 using OptionalType = std::optional<at::ScalarType>;
 
 constexpr Operator<"myops::_fold_norms", decltype(fold_kernel<fold_meta>)> fold;
 
-Tensors with_autograd(at::TensorList weights, const OptionalTensors& vectors,
+Tensors with_autograd(at::TensorList weights, at::TensorList vectors, IntArrayRef present,
                       at::ArrayRef<double> eps, bool channels_last, OptionalType dtype) {
-  const auto is_followed = [](const OptionalTensor& x) { return x && is_differentiated(*x); };
-  if (is_differentiated(weights) || std::any_of(vectors.begin(), vectors.end(), is_followed))
-    return fold_kernel<fold_by_aten>(weights, vectors, eps, channels_last, dtype);
-  return below_autograd(fold, weights, vectors, eps, channels_last, dtype);
+  if (is_differentiated(weights) || is_differentiated(vectors))
+    return fold_kernel<fold_by_aten>(weights, vectors, present, eps, channels_last, dtype);
+  return below_autograd(fold, weights, vectors, present, eps, channels_last, dtype);
 }
 
 // The layers would cast the results next.
-Tensors with_autocast(at::TensorList weights, const OptionalTensors& vectors,
+Tensors with_autocast(at::TensorList weights, at::TensorList vectors, IntArrayRef present,
                       at::ArrayRef<double> eps, bool channels_last, OptionalType dtype) {
   const c10::impl::ExcludeDispatchKeyGuard guard(Key::AutocastCUDA);
   const auto lowers = [](const Tensor& x) { return at::autocast::is_eligible(x, at::kCUDA); };
   if (!dtype && std::ranges::all_of(weights, lowers))
     dtype = at::autocast::get_autocast_dtype(at::kCUDA);
-  return fold(weights, vectors, eps, channels_last, dtype);
+  return fold(weights, vectors, present, eps, channels_last, dtype);
 }
 
 }  // namespace
 
-FoldedLayers checked_layers(at::TensorList weights, const OptionalTensors& vectors,
+FoldedLayers checked_layers(at::TensorList weights, at::TensorList vectors, IntArrayRef present,
                             at::ArrayRef<double> eps, bool channels_last, OptionalType dtype) {
   constexpr size_t kVectors = std::tuple_size_v<decltype(FoldedLayer::vectors)>;
-  TORCH_CHECK(vectors.size() == kVectors * weights.size() && eps.size() == weights.size(),
-              "_fold_norms: expected five vectors and one eps for each weight");
+  TORCH_CHECK(!weights.empty() && present.size() == weights.size() && eps.size() == weights.size(),
+              "_fold_norms: expected weights, and one entry of present and of eps for each");
   FoldedLayers layers;
   for (size_t i = 0; i < weights.size(); ++i) {
     const Tensor& weight = weights[i];
@@ -56,9 +54,12 @@ FoldedLayers checked_layers(at::TensorList weights, const OptionalTensors& vecto
                                                          format_order(weight.dim(), last),
                                                          dtype.value_or(weight.scalar_type())});
     for (size_t j = 0; j < kVectors; ++j) {
-      const Tensor& vector = layer.vectors[j] = or_undefined(vectors.get(i * kVectors + j));
-      TORCH_CHECK(!vector.defined() || (vector.sym_numel() == weight.sym_size(0) &&
-                                        vector.device() == weight.device()),
+      if ((present[i] >> j & 1) == 0) continue;
+      TORCH_CHECK(!vectors.empty(), "_fold_norms: expected as many vectors as present marks");
+      const Tensor& vector = layer.vectors[j] = vectors[0];
+      vectors = vectors.slice(1);
+      TORCH_CHECK(vector.sym_numel() == weight.sym_size(0) &&
+                                        vector.device() == weight.device(),
                   "_fold_norms: a norm has shape ", vector.sym_sizes(), " on ", vector.device(),
                   ", expected one value for each output of a weight of shape ", weight.sym_sizes(),
                   " on ", weight.device());
@@ -102,7 +103,7 @@ Tensors fold_on_any_device(const FoldedLayers& layers) {
 TORCH_LIBRARY_FRAGMENT(myops, library) {
   constexpr const char* kName = "_fold_norms";
   define(library,
-         "_fold_norms(Tensor[] weights, Tensor?[] vectors, float[] eps, bool channels_last, "
+         "_fold_norms(Tensor[] weights, Tensor[] vectors, int[] present, float[] eps, bool channels_last, "
          "ScalarType? dtype=None) -> Tensor[]");
   implement<fold_kernel<fold_meta>>(library, kName, {Key::Meta});
   implement<fold_kernel<fold_on_any_device>>(library, kName, {Key::CPU});
@@ -111,9 +112,9 @@ TORCH_LIBRARY_FRAGMENT(myops, library) {
   implement<with_autocast>(library, kName, {Key::AutocastCUDA});
 }
 
-Tensors fold_norms(const Tensors& weights, const std::vector<OptionalTensor>& vectors,
+Tensors fold_norms(const Tensors& weights, const Tensors& vectors, IntArrayRef present,
                    const std::vector<double>& eps, bool channels_last) {
-  return fold(weights, OptionalTensors(vectors), eps, channels_last, std::nullopt);
+  return fold(weights, vectors, present, eps, channels_last, std::nullopt);
 }
 
 }  // namespace myops::ops

@@ -40,9 +40,10 @@ at::Tensor layer_norm(const at::Tensor& x, at::IntArrayRef shape,
                       const std::optional<at::Tensor>& bias, double eps);
 
 // For each layer, the weight and bias that give (output - mean) / sqrt(variance + eps) * scale +
-// shift. `vectors` holds each layer's bias, scale, shift, mean and variance in turn.
+// shift. `vectors` holds each layer's bias, scale, shift, mean and variance in turn, or those of
+// them that the bits of its entry in `present` mark, from the lowest.
 std::vector<at::Tensor> fold_norms(const std::vector<at::Tensor>& weights,
-                                   const std::vector<std::optional<at::Tensor>>& vectors,
+                                   const std::vector<at::Tensor>& vectors, at::IntArrayRef present,
                                    const std::vector<double>& eps, bool channels_last);
 
 }  // namespace myops::ops

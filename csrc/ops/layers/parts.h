@@ -58,15 +58,15 @@ std::vector<Tensor> fold_meta(const FoldedLayers& layers);
 std::vector<Tensor> fold_by_aten(const FoldedLayers& layers);
 std::vector<Tensor> fold_on_any_device(const FoldedLayers& layers);
 
-FoldedLayers checked_layers(at::TensorList weights, const c10::List<OptionalTensor>& vectors,
+FoldedLayers checked_layers(at::TensorList weights, at::TensorList vectors, IntArrayRef present,
                             at::ArrayRef<double> eps, bool channels_last,
                             std::optional<at::ScalarType> dtype);
 
 template <std::vector<Tensor> (*kKernel)(const FoldedLayers&)>
-std::vector<Tensor> fold_kernel(at::TensorList weights, const c10::List<OptionalTensor>& vectors,
+std::vector<Tensor> fold_kernel(at::TensorList weights, at::TensorList vectors, IntArrayRef present,
                                 at::ArrayRef<double> eps, bool channels_last,
                                 std::optional<at::ScalarType> dtype) {
-  return kKernel(checked_layers(weights, vectors, eps, channels_last, dtype));
+  return kKernel(checked_layers(weights, vectors, present, eps, channels_last, dtype));
 }
 
 }  // namespace myops::ops

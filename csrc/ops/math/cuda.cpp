@@ -100,9 +100,9 @@ bool combine_and_sum(const Tensor& result, Operation operation, const Tensor& x,
 Tensor combine_on_gpu(const Tensor& x, const Tensor& y, std::string_view name, at::ScalarType dtype,
                       SymIntArrayRef shape, IntArrayRef order) {
   Tensor result = combine_meta(x, y, name, dtype, shape, order);
-  for (const Tensor& tensor : {x, y}) {
-    TORCH_CHECK(tensor.device() == result.device() || (tensor.is_cpu() && tensor.dim() == 0),
-                "_combine: an operand is on ", tensor.device(), ", expected ", result.device());
+  for (const Tensor* tensor : {&x, &y}) {
+    TORCH_CHECK(tensor->device() == result.device() || (tensor->is_cpu() && tensor->dim() == 0),
+                "_combine: an operand is on ", tensor->device(), ", expected ", result.device());
   }
   if (result.numel() == 0) return result;
   const at::DimVector full = at::infer_size_dimvector(x.sizes(), y.sizes());
@@ -134,6 +134,8 @@ std::tuple<Tensor, Tensor> product_gradients_on_gpu(const Tensor& gradient, cons
       x.numel() > 0)
     combine_into(of_x, order_of(x), divides ? Operation::kDivide : Operation::kMultiply, gradient,
                  y);
+  if (divides && sums.numel() > 0)
+    combine_into(sums, order_of(sums), Operation::kNegatedOverSquare, sums, y);
   return {of_x, sums};
 }
 

@@ -13,8 +13,8 @@ using Combine = Tensor(const Tensor& x, const Tensor& y, std::string_view operat
                        at::ScalarType dtype, SymIntArrayRef shape, IntArrayRef order);
 inline constexpr Operator<"myops::_combine", Combine> combine;
 
-// In one pass on a GPU: the gradient times or over y, laid out as x is; and the gradient times x,
-// summed to y's shape, and in at least float32 if `divides`. It has no gradient of its own.
+// In one pass on a GPU: the gradient times or over y, laid out as x is; and y's gradient,
+// which is in at least float32 if `divides`. It has no gradient of its own.
 using ProductGradients = std::tuple<Tensor, Tensor>(const Tensor& gradient, const Tensor& x,
                                                     const Tensor& y, bool divides);
 inline constexpr Operator<"myops::_product_gradients", ProductGradients> product_gradients;

@@ -35,13 +35,6 @@ Tensor summed_to(const Tensor& gradient, const Like& like) {
                   like.order);
 }
 
-// -sums / y^2, in an order that overflows only if the result does.
-Tensor over_negated_square(const Tensor& sums, const Tensor& y, const Like& like) {
-  const Like wide{sums.scalar_type(), like.shape, like.order};
-  const Tensor twice = combined(combined(sums, "divide", y, wide), "divide", y, wide);
-  return combined(twice, "multiply", number(-1), wide).to(like.dtype);
-}
-
 Tensor divisor_gradient(const Tensor& gradient, const Tensor& x, const Tensor& y,
                         const Like& like) {
   if (summed_dims(gradient.sym_sizes(), like.shape).empty()) {
@@ -51,7 +44,10 @@ Tensor divisor_gradient(const Tensor& gradient, const Tensor& x, const Tensor& y
                      like);
   }
   const Like wide{at::toOpMathType(like.dtype), like.shape, like.order};
-  return over_negated_square(combined(gradient, "multiply", x, wide), y, like);
+  // -sums / y^2, in an order that overflows only if the result does.
+  const Tensor sums = combined(gradient, "multiply", x, wide);
+  const Tensor twice = combined(combined(sums, "divide", y, wide), "divide", y, wide);
+  return combined(twice, "multiply", number(-1), wide).to(like.dtype);
 }
 
 // Whether product_gradients serves: only `part` is broadcast, and nothing watches or
@@ -86,7 +82,7 @@ Tensors combine_backward(Tensors gradients, Saved saved, const std::vector<bool>
     if (takes_one_pass(gradient, saved.tensors[1 - part], saved.tensors[part])) {
       std::tie(results[1 - part], results[part]) = below_autograd(
           product_gradients, gradient, saved.tensors[1 - part], saved.tensors[part], divides);
-      if (divides) results[1] = over_negated_square(results[1], saved.tensors[1], likes[1]);
+      if (divides) results[1] = results[1].to(dtype);
       return results;
     }
   }

@@ -10,7 +10,7 @@ namespace {
 
 std::tuple<Tensor, Tensor> by_aten(const Tensor& x, IntArrayRef sizes, IntArrayRef window) {
   const int64_t dims = x.dim() - 2;
-  if (window.empty())
+  if (!is_window(window))
     return dims == 1 ? at::adaptive_max_pool1d(x, sizes)
                      : (dims == 2 ? at::adaptive_max_pool2d(x, sizes)
                                   : at::adaptive_max_pool3d(x, sizes));
@@ -38,7 +38,7 @@ std::tuple<Tensor, Tensor> maxima(const Tensor& x, SymIntArrayRef sizes, IntArra
   // In three dimensions and channels last, ATen misplaces the index of a window of minus infinity.
   const auto [found, indices] =
       by_aten(x.dim() == 5 ? x.contiguous() : x, values.sizes().slice(2), window);
-  return {conform(values, found), positions.defined() ? conform(positions, indices) : positions};
+  return {conform(values, found), positions.dim() > 1 ? conform(positions, indices) : positions};
 }
 
 Tensor pick(const Tensor& x, const Tensor& positions, IntArrayRef window) {

@@ -28,4 +28,7 @@ WindowMaxima window_maxima_meta;
 WindowPick window_pick_meta;
 WindowUnpool window_unpool_meta;
 
+// An empty vector, since AOTInductor takes no undefined result.
+Tensor no_positions(const Tensor& x);
+
 }  // namespace myops::ops

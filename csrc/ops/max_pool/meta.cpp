@@ -12,7 +12,7 @@ bool taps_fit_in_byte(const Tensor& x, SymIntArrayRef sizes, IntArrayRef window)
     const SymInt input = x.sym_size(static_cast<int64_t>(dim) + 2);
     const SymInt output = sizes[dim].max(1);
     const SymInt along =
-        !window.empty()
+        is_window(window)
             ? window.at(dim * kWindowEntries)
             : (input % output == 0 ? input / output : (input + 2 * output - 2) / output);
     taps *= along.min(plan::kMaxTapsInByte + 1);
@@ -31,6 +31,8 @@ void check_positions(const char* op, const Tensor& x, const Tensor& positions) {
 
 }  // namespace
 
+Tensor no_positions(const Tensor& x) { return empty_in_order(x, SymInt(0), {0}, at::kByte); }
+
 std::tuple<Tensor, Tensor> window_maxima_meta(const Tensor& x, SymIntArrayRef sizes,
                                               IntArrayRef window, bool channels_last,
                                               int64_t wanted) {
@@ -39,7 +41,7 @@ std::tuple<Tensor, Tensor> window_maxima_meta(const Tensor& x, SymIntArrayRef si
   const c10::SymDimVector shape = with_sizes("_window_maxima", x, sizes);
   const Order order = format_order(x.dim(), channels_last);
   Tensor values = empty_in_order(x, shape, order);
-  if (wanted == static_cast<int64_t>(plan::Positions::kNone)) return {values, {}};
+  if (wanted == static_cast<int64_t>(plan::Positions::kNone)) return {values, no_positions(x)};
   const bool taps = wanted == static_cast<int64_t>(plan::Positions::kTaps) && stands_on_gpu(x) &&
                     taps_fit_in_byte(x, sizes, window);
   return {values, empty_in_order(x, shape, order, taps ? at::kByte : at::kLong)};

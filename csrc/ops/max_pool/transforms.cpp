@@ -33,7 +33,7 @@ std::tuple<Tensor, Tensor> maxima_autograd(const Tensor& x, SymIntArrayRef sizes
                    save_input(x, positions, window));
   if (const Tensor tangent = tangent_of(x); tangent.defined())
     set_tangent(values, window_pick(tangent, positions, window));
-  return {values, needed == wanted ? positions : Tensor()};
+  return {values, needed == wanted ? positions : no_positions(x)};
 }
 
 Tensor pick_autograd(const Tensor& x, const Tensor& positions, IntArrayRef window) {
@@ -57,7 +57,7 @@ std::tuple<Tensor, Tensor> maxima_vmap(const Tensor& x, SymIntArrayRef sizes, In
   if (!vmap.maps(x)) return window_maxima(x, sizes, window, channels_last, wanted);
   const auto [values, positions] =
       window_maxima(vmap.folded(x, 0), sizes, window, channels_last, wanted);
-  return {vmap.unfolded(values, 0), vmap.unfolded(positions, 0)};
+  return {vmap.unfolded(values, 0), positions.dim() > 1 ? vmap.unfolded(positions, 0) : positions};
 }
 
 template <const auto& kOperator, class... Rest>

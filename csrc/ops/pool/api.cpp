@@ -69,6 +69,7 @@ Pooling regular(const char* op, Pooling pooling, IntArrayRef kernel_size, IntArr
 
 Pooling adaptive(const char* op, const Tensor& x, SymIntArrayRef output_size) {
   Pooling pooling = start(op, x, false);
+  pooling.window.assign(kNoWindow.begin(), kNoWindow.end());
   check_entries(op, "output_size", output_size.size(), x);
   for (int64_t dim = 0; dim < x.dim() - 2; ++dim) {
     pooling.sizes.push_back(along(output_size, dim));
@@ -84,7 +85,7 @@ Tensor averages(const Pooling& pooling, bool counts_padding = false, int64_t div
       Resample{.x = pooling.x,
                .sizes = pooling.sizes,
                .channels_last = pooling.channels_last,
-               .filter = pooling.window.empty() ? plan::Filter::kAdaptive : plan::Filter::kWindow,
+               .filter = !is_window(pooling.window) ? plan::Filter::kAdaptive : plan::Filter::kWindow,
                .window = pooling.window,
                .counts_padding = counts_padding,
                .divisor = divisor});

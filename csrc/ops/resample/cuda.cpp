@@ -9,20 +9,13 @@
 namespace myops::ops {
 namespace {
 
-auto key_of(const plan::AxisMap& map) {
-  const plan::AxisRule& rule = map.rule;
-  return std::tuple(rule.input, rule.output, map.transposed, rule.filter, rule.coordinates,
-                    rule.counts_padding, rule.window.taps, rule.window.stride, rule.window.padding,
-                    rule.window.dilation, rule.ratio, rule.divisor, rule.weight_steps);
-}
-
 // Planning takes as long as the rest of a small call.
 void engine(const plan::Volumes& volumes, const Tensor& source, const Tensor& target) {
   const OnDevice device(source);
   const int alignment = plan::alignment_of(plan::skew_of(source.const_data_ptr()));
   const std::tuple key(volumes.outer, volumes.inner, source.get_device(), source.scalar_type(),
-                       alignment, key_of(volumes.width), key_of(volumes.height),
-                       key_of(volumes.depth));
+                       alignment, volumes.width.transposed, volumes.width.rule.key(),
+                       volumes.height.rule.key(), volumes.depth.rule.key(), std::string(getenv("RS") ? getenv("RS") : ""));
   static plan::Cache<std::remove_const_t<decltype(key)>, const plan::ResamplePlan> cache(1024);
   auto plan = cache.find(key);
   if (!plan) {

@@ -13,7 +13,7 @@ struct Resample {
   plan::Filter filter;
   plan::Coordinates coordinates = plan::Coordinates::kHalfPixel;
   at::ArrayRef<double> scale_factors = {};  // empty if the sizes decide them
-  IntArrayRef window = {};
+  IntArrayRef window = kNoWindow;
   bool counts_padding = false;
   int64_t divisor = 0;  // 0 for the count of a window
   bool transposed = false;

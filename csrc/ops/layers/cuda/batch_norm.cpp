@@ -36,7 +36,7 @@ struct Kept {
   double eps;
 };
 
-Order order_for(const Tensor& x) { return format_order(x.dim(), order_of(x).back() == 1); }
+Order order_for(const Tensor& x) { return format_order(x.dim(), suggests_channels_last(x)); }
 
 // `others` are laid out as `x` is.
 kernels::BatchNorm describe(const Tensor& x, std::initializer_list<Tensor> others,

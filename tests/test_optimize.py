@@ -1,0 +1,389 @@
+"""What optimize fuses, and that it is right on the code that could mislead it."""
+
+import copy
+import io
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from networks import Small, assert_acts_alike, randomise_norms
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torch.testing import assert_close
+
+import torch_ops
+
+IMAGE = (2, 4, 8, 8)
+SEEN = []
+SETTINGS = {"gain": 1.0}
+
+
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Conv2d(4, 4, 3, padding=1), nn.Conv2d(4, 4, 3, padding=1)
+        self.norm = nn.BatchNorm2d(4)
+        self.scale = nn.Parameter(torch.randn(4, 1, 1))
+        self.flag = True
+        randomise_norms(self)
+
+    def forward(self, x):
+        return F.relu(self.b(self.norm(self.a(x)).relu()) + x)
+
+
+class SecondReader(Base):
+    def forward(self, x):
+        y = self.a(x)
+        z = self.norm(y)
+        return z.relu() + z, self.b(y)
+
+
+class SharedWeights(Base):
+    def forward(self, x):
+        return self.a(self.norm(self.a(x))) + self.norm(self.b(x)) + self.a.weight.sum()
+
+
+class InputChangedBeforeTheSum(Base):
+    def forward(self, x):
+        y = self.a(x)
+        z = x.detach() * 1
+        with_conv = F.conv2d(z, self.b.weight.detach(), padding=1)
+        z.mul_(2)
+        return with_conv + z + y
+
+
+class AddsIntoTheOtherOperand(Base):
+    def forward(self, x):
+        total = x.clone()
+        alias = total
+        total += self.a(x)
+        return alias, self.b(x)
+
+
+class InPlaceStatement(Base):
+    def forward(self, x):
+        y = self.a(x)
+        y.relu_()
+        return self.b(y)
+
+
+class ChangesAnActivation(Base):
+    def forward(self, x):
+        y = F.leaky_relu(self.a(x), 0.1)
+        y += x
+        z = F.relu6(self.b(y))
+        z *= 2
+        return z
+
+
+class BroadcastsTheConvolution(Base):
+    def forward(self, x):
+        return self.a(x.mean((2, 3), keepdim=True)) + x, self.b(x) + 1 + x.size(0)
+
+
+class ScalesAndShifts(Base):
+    def forward(self, x):
+        y = self.a(x) * self.scale + self.scale.exp()
+        return self.b(y) + self.scale.view(1, -1, 1, 1), self.b(x) * self.scale.view(-1).repeat(2)
+
+
+class DataDependent(Base):
+    def forward(self, x):
+        y = self.norm(self.a(x))
+        return self.b(y) if x.sum() > 0 else -y
+
+
+class Views(Base):
+    def forward(self, x):
+        y = self.b(self.a(x))
+        return y.view(y.size(0), -1)
+
+
+class WritesThroughAView(Base):
+    def forward(self, x):
+        y = self.b(self.a(x))
+        y.view(-1).mul_(3)
+        return y
+
+
+def flattened(y):
+    try:
+        return y.view(-1)
+    finally:
+        pass
+
+
+class ViewsInAHelper(Base):
+    def forward(self, x):
+        return flattened(self.b(self.a(x)))
+
+
+class ViewsAfterAChild(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.child = Base()
+
+    def forward(self, x):
+        y = self.child(x)
+        return y.view(-1) if y.sum() > 0 else y
+
+
+class ReadsStrides(Base):
+    def forward(self, x):
+        return self.b(self.a(x)).as_strided((5,), (3,))
+
+
+class Random(Base):
+    def forward(self, x):
+        gain = random.random() + torch.rand(()).item()
+        return self.b(self.a(x)) * gain
+
+
+class NoGradInside(Base):
+    def forward(self, x):
+        with torch.no_grad():
+            y = self.a(x)
+        return self.b(y)
+
+
+class Counts(Base):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return self.a(x) * self.calls
+
+
+class TogglesThroughAMethod(Base):
+    def toggle(self):
+        self.flag = not self.flag
+
+    def forward(self, x):
+        y = self.b(x)
+        self.toggle()
+        return self.a(y) if self.flag else y
+
+
+def extend(items):
+    while len(items) < 2:
+        items.append(items[0] * 2)
+
+
+class HasItsListChanged(Base):
+    def forward(self, x):
+        items = [self.a(x)]
+        extend(items)
+        return torch.cat(items)
+
+
+class Doubling(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x) * 2
+
+
+def changed(change):
+    def build():
+        model = Base()
+        change(model)
+        return model
+
+    build.__name__ = change.__code__.co_names[-1] + str(change.__code__.co_firstlineno)
+    return build
+
+
+BUILDERS = [
+    Base,
+    *(cls for cls in Base.__subclasses__()),
+    ViewsAfterAChild,
+    changed(lambda m: m.a.register_forward_hook(lambda module, args, output: output * 3)),
+    changed(lambda m: m.norm.register_forward_pre_hook(lambda module, args: args[0] + 1)),
+    changed(lambda m: m.b.register_full_backward_hook(lambda module, gx, gy: (gx[0] * 2,))),
+    changed(lambda m: parametrizations.weight_norm(m.a)),
+    changed(lambda m: parametrizations.spectral_norm(m.a)),
+    changed(lambda m: prune.l1_unstructured(m.a, "weight", 0.5)),
+    changed(lambda m: m.add_module("a", Doubling(4, 4, 1))),
+    changed(lambda m: m.add_module("a", nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"))),
+    changed(lambda m: m.add_module("norm", nn.BatchNorm2d(4, track_running_stats=False))),
+    changed(lambda m: m.add_module("norm", nn.BatchNorm2d(4, momentum=None, affine=False))),
+    changed(lambda m: m.add_module("norm", nn.GroupNorm(2, 4))),
+    changed(lambda m: m.add_module("b", m.a)),
+    changed(lambda m: setattr(m.a, "forward", torch.sin)),
+    changed(lambda m: m.add_module("a", torch.jit.script(m.a))),
+]
+
+
+@pytest.mark.parametrize("build", BUILDERS, ids=lambda build: build.__name__)
+@pytest.mark.parametrize("training", [False, True])
+def test_misleading_code(build, training, device):
+    model = build().to(device).train(training)
+    fast = torch_ops.optimize(model)
+    for sign in (1, -1):
+        assert_acts_alike(fast, model, torch.randn(IMAGE, device=device) + sign)
+
+
+def texts(model):
+    return [(note.module, note.text) for note in torch_ops.optimize(model, report=True)[1]]
+
+
+def test_the_report_says_what_was_fused():
+    assert texts(Base().eval()) == [
+        ("", "channels last"),
+        ("a", "conv2d + batch_norm + relu"),
+        ("b", "conv2d + add + relu"),
+    ]
+    assert ("norm", "batch_norm + relu") in texts(Base())
+    assert "replaced  b  conv2d + add + relu" in str(torch_ops.optimize(Base().eval(), True)[1])
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (SecondReader, "second reader"),
+        (DataDependent, "depends on the input (test_optimize.py:"),
+        (WritesThroughAView, "view depends on the strides"),
+        (changed(lambda m: m.a.register_forward_hook(print)), "it has hooks"),
+        (changed(lambda m: parametrizations.weight_norm(m.a)), "not a plain tensor"),
+    ],
+)
+def test_the_report_says_what_was_left(build, reason):
+    assert any(reason in text for _, text in texts(build().eval()))
+
+
+def test_a_refused_forward_still_has_its_modules_replaced():
+    fast = torch_ops.optimize(DataDependent())
+    assert type(fast.a) is torch_ops.nn.Conv2d
+    assert type(torch_ops.optimize(nn.MaxPool2d(2))) is torch_ops.nn.MaxPool2d
+
+
+def test_inference_runs_no_batch_norm(device):
+    fast = torch_ops.optimize(Small().to(device).eval())
+    with torch.no_grad(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run:
+        fast(torch.randn(2, 3, 16, 16, device=device))
+    names = {event.name for event in run.events()}
+    assert {"myops::_fold_norms", "myops::max_pool", "myops::interpolate"} <= names
+    assert not [name for name in names if "batch_norm" in name]
+
+
+def test_the_given_model_is_untouched():
+    model, x = Small(), torch.randn(2, 3, 16, 16)
+    before, kinds = copy.deepcopy(model.state_dict()), list(map(type, model.modules()))
+    fast = torch_ops.optimize(model)
+    fast(x).sum().backward()
+    torch.optim.SGD(fast.parameters(), lr=1).step()
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert list(map(type, model.modules())) == kinds
+    assert all(parameter.grad is None for parameter in model.parameters())
+    assert isinstance(fast, Small)
+
+
+def test_checkpoints_move_both_ways_and_folding_follows_them(device):
+    model, other = Small().to(device).eval(), Small().to(device).eval()
+    fast, x = torch_ops.optimize(model), torch.randn(2, 3, 16, 16, device=device)
+    assert_acts_alike(fast, model, x)
+    fast.load_state_dict(other.state_dict())
+    assert_acts_alike(fast, other, x)
+    model.load_state_dict(fast.state_dict())
+    assert_acts_alike(fast, model, x)
+    assert all(tensor.is_contiguous() for tensor in fast.state_dict().values())
+
+
+CHANGES = {
+    "train": lambda m: m.train(),
+    "frozen norm": lambda m: m.train().norm.eval(),
+    "data": lambda m: m.norm.running_var.data.mul_(4),
+    "eps": lambda m: setattr(m.norm, "eps", 0.5),
+    "padding mode": lambda m: setattr(m.a, "padding_mode", "reflect"),
+    "bias": lambda m: setattr(m.a, "bias", None),
+    "module": lambda m: m.add_module("b", nn.Tanh()),
+    "hook": lambda m: m.a.register_forward_hook(lambda module, args, output: -output),
+    "forward": lambda m: setattr(m.b, "forward", torch.cos),
+    "parametrization": lambda m: parametrizations.weight_norm(m.a),
+    "dtype": lambda m: m.double(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changes_after_optimize(change, device):
+    model, x = Base().to(device).eval(), torch.randn(IMAGE, device=device)
+    fast = torch_ops.optimize(model)
+    assert_acts_alike(fast, model, x)
+    for each in (fast, model):
+        CHANGES[change](each)
+    assert_acts_alike(fast, model, x.to(model.scale.dtype))
+
+
+class UsesGlobals(Base):
+    def forward(self, x, extra=None, *, gain=1):
+        y = self.a(x).relu() * SETTINGS["gain"] * gain
+        SEEN.append(y)
+        return y if extra is None else y + extra
+
+
+def test_globals_and_optional_arguments(monkeypatch):
+    model, x = UsesGlobals(), torch.randn(IMAGE)
+    SEEN.clear()
+    fast = torch_ops.optimize(model)
+    assert SEEN == []
+    for args, kwargs in [((x,), {}), ((x, x), {}), ((x, 2), {"gain": 3}), ((), {"x": x})]:
+        monkeypatch.setitem(SETTINGS, "gain", random.random())
+        assert_close(fast(*args, **kwargs), model(*args, **kwargs))
+    assert len(SEEN) == 8
+
+
+def test_hooks_record_into_the_users_own_object():
+    class Recorder(list):
+        def hook(self, module, args, output):
+            self.append(output.shape)
+
+    model, recorder = Base(), Recorder()
+    model.a.register_forward_hook(recorder.hook)
+    fast = torch_ops.optimize(model)
+    fast(torch.randn(IMAGE))
+    with nn.modules.module.register_module_forward_hook(recorder.hook):
+        fast(torch.randn(IMAGE))
+    assert len(recorder) == 1 + 5
+
+
+def test_results_have_torchs_layout():
+    model, x = Base().eval(), torch.randn(IMAGE)
+    fast = torch_ops.optimize(model)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        given = x.contiguous(memory_format=layout)
+        assert fast(given).stride() == model(given).stride()
+
+
+def test_bad_input_is_still_refused():
+    fast = torch_ops.optimize(Base().eval())
+    with torch.no_grad(), pytest.raises(ValueError, match=r"expected 4D input \(got 3D"):
+        fast(torch.randn(4, 4, 8))
+    with pytest.raises(TypeError, match=r"expected a torch\.nn\.Module"):
+        torch_ops.optimize(torch.relu)
+
+
+def test_copies_and_pickles():
+    model, x = Small().eval(), torch.randn(2, 3, 16, 16)
+    fast, file = torch_ops.optimize(model), io.BytesIO()
+    torch.save(fast, file)
+    file.seek(0)
+    copies = copy.deepcopy(fast), torch.load(file, weights_only=False), torch_ops.optimize(fast)
+    nn.init.zeros_(fast.head.weight)
+    for each in copies:
+        assert_acts_alike(each, model, x)
+    assert_close(copies[0].stem[:2](x), model.stem[:2](x))
+
+
+def test_names_stay_text():
+    model = nn.Sequential()
+    for name in ("a'] + 1 #", "class", "x\ny"):
+        model.add_module(name, nn.Conv2d(4, 4, 1))
+    assert_acts_alike(torch_ops.optimize(model), model, torch.randn(IMAGE))
+
+
+def test_source_that_was_edited_is_not_trusted(tmp_path, monkeypatch):
+    source = "import torch\nclass Net(torch.nn.Conv2d):\n  def forward(self, x):\n    return super().forward(x).{}()\n"
+    (tmp_path / "edited.py").write_text(source.format("relu"))
+    monkeypatch.syspath_prepend(tmp_path)
+    model = __import__("edited").Net(4, 4, 1)
+    (tmp_path / "edited.py").write_text(source.format("sigmoid"))
+    assert_acts_alike(torch_ops.optimize(model), model, torch.randn(IMAGE))
