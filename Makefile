@@ -7,7 +7,7 @@ endif
 
 TOOLS = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
 
-.PHONY: build demo test bench sanitize lint
+.PHONY: build demo test stress bench sanitize lint
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
@@ -25,12 +25,15 @@ demo: build
 test: build
 	$(PYTHON) -m pytest $(ARGS)
 
+stress: build
+	PYTHONPATH=. $(PYTHON) tests/stress.py $(ARGS)
+
 bench: build
 	$(PYTHON) -m benchmarks $(ARGS)
 
 # Without torch's caching allocator, every tensor has bounds of its own to check against.
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=myops
-OWN_KERNELS = $(patsubst %,tests/test_%.py,strategies depthwise window_pool interpolate math)
+OWN_KERNELS = $(patsubst %,tests/test_%.py,strategies depthwise window_pool interpolate math layers)
 sanitize: build
 	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -q $(OWN_KERNELS) tests/test_conv_routes.py
 	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -q tests/test_strategies.py \

@@ -56,11 +56,36 @@ HEADLINE = {
 _OTHERS = [
     *(
         Network("torchvision", name)
-        for name in ["alexnet", "vgg16", "densenet121", "googlenet", "squeezenet1_1", "shufflenet_v2_x1_0", "mnasnet1_0", "resnext50_32x4d", "regnet_y_800mf", "efficientnet_v2_s", "swin_t", "vit_b_16"]
+        for name in [
+            "alexnet",
+            "vgg16",
+            "densenet121",
+            "googlenet",
+            "squeezenet1_1",
+            "shufflenet_v2_x1_0",
+            "mnasnet1_0",
+            "resnext50_32x4d",
+            "regnet_y_800mf",
+            "efficientnet_v2_s",
+            "swin_t",
+            "vit_b_16",
+        ]
     ),
     *(
         Network("timm", name)
-        for name in ["hrnet_w18_small", "res2net50_26w_4s", "cspdarknet53", "mixnet_s", "ghostnet_100", "repvgg_a0", "poolformer_s12", "inception_next_tiny", "fastvit_t8", "mobilevit_xs", "resnest14d"]
+        for name in [
+            "hrnet_w18_small",
+            "res2net50_26w_4s",
+            "cspdarknet53",
+            "mixnet_s",
+            "ghostnet_100",
+            "repvgg_a0",
+            "poolformer_s12",
+            "inception_next_tiny",
+            "fastvit_t8",
+            "mobilevit_xs",
+            "resnest14d",
+        ]
     ),
     Network("torchvision", "inception_v3", (3, 299, 299)),
     Network("torchvision", "fcn_resnet50", SCENE, 8),

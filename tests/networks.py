@@ -30,7 +30,9 @@ class Residual(nn.Module):
 class Small(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool2d(2))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool2d(2)
+        )
         self.blocks = nn.ModuleList([Residual(16), Residual(16)])
         self.up = nn.ConvTranspose2d(16, 8, 2, stride=2)
         self.head = nn.Linear(32, 5)

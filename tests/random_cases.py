@@ -164,3 +164,51 @@ def random_reduction(rng):
     rank = rng.randint(1, 6)
     dims = [dim - rng.choice([0, rank]) for dim in rng.sample(range(rank), rng.randint(1, rank))]
     return Case(random_shape(rng, rank, 30_000), dim=dims, keepdim=rng.random() < 0.5)
+
+
+def random_dense_layer(rng):
+    rank, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 1, 2, 5, 16])
+    channels = [1, 3, 4, 8, 16, 24, 30, 64, 72, 136] if groups == 1 else [1, 2, 4, 8, 12, 24]
+    inputs, outputs = rng.choice(channels), rng.choice(channels)
+    taps, stride, dilation, before, after = (
+        [rng.choice(values) for _ in range(rank)]
+        for values in ([1, 2, 3, 3, 5], [1, 1, 1, 2, 3], [1, 1, 1, 2], [0, 1, 2], [0, 1, 3])
+    )
+    if rng.random() < 0.2:
+        stride, dilation, before, after = taps, [1] * rank, [0] * rank, [0] * rank
+    most = [0, 900, 30, 8][rank]
+    extents = [d * k + rng.randint(4, most) for k, d in zip(taps, dilation, strict=True)]
+    weight, batch = [outputs * groups, inputs, *taps], rng.randint(1, 3)
+    window = {"stride": stride, "dilation": dilation, "groups": groups}
+    window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
+    if rng.random() < 0.2:
+        return "conv_transpose", transposed_case(
+            [batch, weight[0], *extents], weight, padding=before, **window
+        )
+    return "conv_raw", raw_conv_case(
+        [batch, inputs * groups, *extents], weight, before, after, **window
+    )
+
+
+def random_depthwise_layer(rng, route):
+    rank = 2 if route == "banded" else rng.choice([1, 2, 2, 2, 3])
+    sides = (
+        [1, 4, 7, 13, 31] if route == "banded" or rank == 1 else [1, 2, 3, 3, 5, 7][: 10 - 2 * rank]
+    )
+    taps = [rng.choice(sides) for _ in range(rank)]
+    stride = [1 if route == "banded" else rng.choice([1, 1, 2, 3]) for _ in taps]
+    plain = [route == "banded" or (route == "sliding" and step > 1) for step in stride]
+    dilation = [1 if is_plain else rng.choice([1, 1, 2]) for is_plain in plain]
+    before, after = (
+        [d * rng.randrange(k) for k, d in zip(taps, dilation, strict=True)] for _ in "ab"
+    )
+    most = [0, 600, 40, 9][rank]
+    extents = [d * k + rng.randint(4, most) for k, d in zip(taps, dilation, strict=True)]
+    channels = rng.choice([2, 3, 8] if route == "banded" else [3, 8, 18, 36, 72])
+    multiplier = rng.choice([1, 2]) if route == "gather" else 1
+    x = [rng.randint(1, 5), channels, *extents]
+    window = {"stride": stride, "dilation": dilation, "groups": channels}
+    window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
+    if rng.random() < 0.25:
+        return "conv_transpose", transposed_case(x, [channels, 1, *taps], padding=before, **window)
+    return "conv_raw", raw_conv_case(x, [channels * multiplier, 1, *taps], before, after, **window)

@@ -394,6 +394,10 @@ OPS = [
 ]
 
 
+OPS_BY_NAME = {op.name: op for op in OPS}
+CONV, RAW, TRANSPOSED = (OPS_BY_NAME[name] for name in ("conv", "conv_raw", "conv_transpose"))
+
+
 def over(cases_of):
     """Runs a test for each operator and each of `cases_of(op)`."""
     rows = [

@@ -45,9 +45,13 @@ def check(model, x):
     wide, exact = (observed(copy.deepcopy(each).double(), x.double()) for each in (fast, model))
     # Each relu that flips on a rounding moves a small batch's gradients by about a hundredth.
     slack = 1e-5, 1e-5, 0.05, 1e-5
-    for *results, least in zip(wide, observed(fast, x), observed(model, x), exact, slack, strict=True):
+    for *results, least in zip(
+        wide, observed(fast, x), observed(model, x), exact, slack, strict=True
+    ):
         if results[-1]:
-            in_float64, ours, native = (relative_error(flat(r), flat(results[-1])) for r in results[:3])
+            in_float64, ours, native = (
+                relative_error(flat(r), flat(results[-1])) for r in results[:3]
+            )
             assert in_float64 < 1e-9
             assert ours <= 5 * native + least
 

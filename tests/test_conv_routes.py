@@ -4,11 +4,12 @@ from random import Random
 
 import pytest
 import torch
-from cases import Case, conv_case, raw_conv_case, transposed_case
+from cases import Case, conv_case, transposed_case
 from compare import assert_same, compare, leaves
 from layouts import LAYOUTS, random_layout
+from random_cases import random_dense_layer
 from routes import ON_HOPPER, force, reroute_plans
-from table import OPS
+from table import CONV, OPS_BY_NAME, TRANSPOSED
 
 import torch_ops
 from benchmarks import native
@@ -17,7 +18,6 @@ from torch_ops import conv_cache
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("clean_cache")]
 
-CONV, RAW, TRANSPOSED = (op for op in OPS if op.name.startswith("conv"))
 ROUTES = [*ON_HOPPER, "patches", "cudnn", "cudnn_packed", "cudnn_fused"]
 
 
@@ -77,33 +77,12 @@ def test_route(route, case, passes, layout, dtype):
     compare(CONV.ours(case), CONV.native(case), tensors, layout=LAYOUTS[layout])
 
 
-def random_layer(rng):
-    rank, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 1, 2, 5, 16])
-    channels = [1, 3, 4, 8, 16, 24, 30, 64, 72, 136] if groups == 1 else [1, 2, 4, 8, 12, 24]
-    inputs, outputs = rng.choice(channels), rng.choice(channels)
-    taps, stride, dilation, before, after = (
-        [rng.choice(values) for _ in range(rank)]
-        for values in ([1, 2, 3, 3, 5], [1, 1, 1, 2, 3], [1, 1, 1, 2], [0, 1, 2], [0, 1, 3])
-    )
-    if rng.random() < 0.2:
-        stride, dilation, before, after = taps, [1] * rank, [0] * rank, [0] * rank
-    most = [0, 900, 30, 8][rank]
-    extents = [d * k + rng.randint(4, most) for k, d in zip(taps, dilation, strict=True)]
-    weight, batch = [outputs * groups, inputs, *taps], rng.randint(1, 3)
-    window = {"stride": stride, "dilation": dilation, "groups": groups}
-    window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
-    if rng.random() < 0.2:
-        return TRANSPOSED, transposed_case(
-            [batch, weight[0], *extents], weight, padding=before, **window
-        )
-    return RAW, raw_conv_case([batch, inputs * groups, *extents], weight, before, after, **window)
-
-
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("seed", range(30))
 def test_random_layers(route, seed):
     rng = Random(f"{route}{seed}")
-    op, case = random_layer(rng)
+    name, case = random_dense_layer(rng)
+    op = OPS_BY_NAME[name]
     dtype = rng.choice([torch.float16, torch.bfloat16])
     arrange = rng.choice(
         [LAYOUTS["contiguous"], LAYOUTS["channels_last"], lambda x: random_layout(x, rng)]

@@ -103,7 +103,9 @@ def test_trace(pair, device):
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(pair, training, strict, device):
     fast, model = (each.train(training) for each in pair)
-    program = torch.export.export(fast, (images(device, 5, 36),), dynamic_shapes=DYNAMIC, strict=strict)
+    program = torch.export.export(
+        fast, (images(device, 5, 36),), dynamic_shapes=DYNAMIC, strict=strict
+    )
     assert "myops._conv_layer" in program.graph_module.code
     loaded = reloaded(program, torch.export.save, torch.export.load).run_decompositions({}).module()
     x = images(device, 3, 24)
@@ -117,7 +119,9 @@ def test_aot_inductor(pair, device, tmp_path):
     fast, model = pair
     with torch.no_grad():
         program = torch.export.export(fast, (images(device, 5, 36),), dynamic_shapes=DYNAMIC)
-        path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "m.pt2"))
+        path = torch._inductor.aoti_compile_and_package(
+            program, package_path=str(tmp_path / "m.pt2")
+        )
         x = images(device, 3, 24)
         assert_close(torch._inductor.aoti_load_package(path)(x), model(x), **CLOSE)
 

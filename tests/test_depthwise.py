@@ -4,18 +4,18 @@ from random import Random
 
 import pytest
 import torch
-from cases import conv_case, raw_conv_case, transposed_case
+from cases import conv_case
 from compare import assert_same, compare, leaves
 from layouts import LAYOUTS, random_layout
+from random_cases import random_depthwise_layer
 from routes import force, reroute_plans
-from table import OPS
+from table import CONV, OPS_BY_NAME
 
 from benchmarks import native
 from benchmarks.measure import extra_memory, step
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("clean_cache")]
 
-CONV, RAW, TRANSPOSED = (op for op in OPS if op.name.startswith("conv"))
 HALVES = [torch.float16, torch.bfloat16]
 TYPES = {
     "columns": [*HALVES, torch.float32],
@@ -92,35 +92,12 @@ def test_filters_that_are_kept_in_registers(taps, stride, width, layout, dtype):
     compare(CONV.ours(case), CONV.native(case), tensors, layout=LAYOUTS[layout])
 
 
-def random_layer(rng, route):
-    rank = 2 if route == "banded" else rng.choice([1, 2, 2, 2, 3])
-    sides = (
-        [1, 4, 7, 13, 31] if route == "banded" or rank == 1 else [1, 2, 3, 3, 5, 7][: 10 - 2 * rank]
-    )
-    taps = [rng.choice(sides) for _ in range(rank)]
-    stride = [1 if route == "banded" else rng.choice([1, 1, 2, 3]) for _ in taps]
-    plain = [route == "banded" or (route == "sliding" and step > 1) for step in stride]
-    dilation = [1 if is_plain else rng.choice([1, 1, 2]) for is_plain in plain]
-    before, after = (
-        [d * rng.randrange(k) for k, d in zip(taps, dilation, strict=True)] for _ in "ab"
-    )
-    most = [0, 600, 40, 9][rank]
-    extents = [d * k + rng.randint(4, most) for k, d in zip(taps, dilation, strict=True)]
-    channels = rng.choice([2, 3, 8] if route == "banded" else [3, 8, 18, 36, 72])
-    multiplier = rng.choice([1, 2]) if route == "gather" else 1
-    x = [rng.randint(1, 5), channels, *extents]
-    window = {"stride": stride, "dilation": dilation, "groups": channels}
-    window["activation"] = rng.choice(["none", "silu", "gelu", "sigmoid"])
-    if rng.random() < 0.25:
-        return TRANSPOSED, transposed_case(x, [channels, 1, *taps], padding=before, **window)
-    return RAW, raw_conv_case(x, [channels * multiplier, 1, *taps], before, after, **window)
-
-
 @pytest.mark.parametrize("route", ["sliding", "banded", "gather"])
 @pytest.mark.parametrize("seed", range(30))
 def test_random_layers(route, seed):
     rng = Random(f"{route}{seed}")
-    op, case = random_layer(rng, route)
+    name, case = random_depthwise_layer(rng, route)
+    op = OPS_BY_NAME[name]
     arrange = rng.choice([*LAYOUTS.values(), lambda x: random_layout(x, rng)])
     tensors = [arrange(tensor) for tensor in case.tensors(rng.choice(TYPES[route]), "cuda")]
     assert force(route, op.ours(case), tensors)

@@ -1,9 +1,7 @@
 """DDP, FSDP2 and DTensor, with two processes on loopback."""
 
-import copy
 import warnings
 
-import pytest
 import torch
 import torch.distributed as dist
 from compare import leaves

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import torch_ops
+from torch_ops import _layers
 
 pytestmark = [pytest.mark.cuda, pytest.mark.large, pytest.mark.xdist_group("large")]
 
@@ -116,3 +117,24 @@ def test_max_pool_equals_its_slices(shape, memory_format):
         expected = F.max_pool2d(part, taps)
         assert torch.equal(output[sample], expected[0])
         assert torch.equal(gradient[sample], torch.autograd.grad(expected, part, expected)[0][0])
+
+
+def test_arithmetic_and_sums():
+    x = torch.ones(2**16 + 3, 2**15, dtype=torch.bfloat16, device="cuda")
+    rows = torch.arange(len(x), device="cuda").remainder(100).to(x)[:, None]
+    products = torch_ops.multiply(x, rows)
+    assert torch.equal(products[:, -1:], rows)
+    assert torch.equal(torch_ops.mean(products, 1, True), rows)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_norms(memory_format):
+    x = torch.ones(17, 512, 512, 512, dtype=torch.bfloat16, device="cuda")
+    x = x.to(memory_format=memory_format)
+    x[-1] = 18
+    y = _layers._batch_norm_layer(x, *[None] * 4, True, 0.1, 1e-5, "relu", 0, False, None)
+    assert y[-1].amin() == y[-1].amax() == 4
+    assert y[:-1].amax() == 0
+    del y
+    x[-1, -1, -1, ::2] = 16
+    assert _layers._layer_norm(x, [512], None, None, 1e-5)[-1, -1, -1, -2:].tolist() == [-1, 1]

@@ -68,7 +68,7 @@ def test_each_operator(op):
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_pools_and_resizes(name, dynamic):
-    shapes = (({dim: torch.export.Dim.AUTO for dim in (0, 2, 3)},),) if dynamic else None
+    shapes = ((dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO),),) if dynamic else None
     other = (torch.randn(3, 3, 18, 15),) if dynamic else None
     check_export(Module(CALLS[name]), (torch.randn(IMAGE),), other, shapes)
 

@@ -258,7 +258,10 @@ def test_a_refused_forward_still_has_its_modules_replaced():
 
 def test_inference_runs_no_batch_norm(device):
     fast = torch_ops.optimize(Small().to(device).eval())
-    with torch.no_grad(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run:
+    with (
+        torch.no_grad(),
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as run,
+    ):
         fast(torch.randn(2, 3, 16, 16, device=device))
     names = {event.name for event in run.events()}
     assert {"myops::_fold_norms", "myops::max_pool", "myops::interpolate"} <= names

@@ -93,3 +93,28 @@ def test_max_pool_over_many_tiles(shape, layout):
     window = {"kernel_size": 3, "stride": 2, "padding": 1}
     functions = (lambda x, f=f: f.max_pool(x, **window) for f in (torch_ops, native))
     compare(*functions, [x], exact=True, layout=LAYOUTS[layout])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("strategy", "shape", "layout", "window"),
+    [
+        ("boxes", (5, 7, 30, 33), "contiguous", {"kernel_size": 2}),
+        ("boxes", (3, 16, 19, 22), "channels_last", {"kernel_size": 3, "ceil_mode": True}),
+        ("boxes", (3, 11, 1001), "contiguous", {"kernel_size": 4}),
+        (
+            "direct",
+            (16, 64, 40, 41),
+            "channels_last",
+            {"kernel_size": 3, "stride": 1, "padding": 1},
+        ),
+        ("staged", (16, 64, 40, 41), "contiguous", {"kernel_size": 3, "stride": 1, "padding": 1}),
+    ],
+)
+def test_avg_pool_strategies(strategy, shape, layout, window):
+    x = LAYOUTS[layout](torch.randn(shape, device="cuda").half())
+    assert [step.strategy for step in torch_ops.explain("avg_pool", x, **window)] == [
+        f"resample/{strategy}"
+    ]
+    functions = (lambda x, f=f: f.avg_pool(x, **window) for f in (torch_ops, native))
+    compare(*functions, [x], layout=LAYOUTS[layout])

@@ -15,7 +15,9 @@ def permute(x: Tensor, dims: Ints) -> Tensor:
 @scriptable
 def rearrange(x: Tensor, pattern: str, /, **sizes: int) -> Tensor:
     """`einops.rearrange(x, pattern, **sizes).contiguous()`; a view if no data has to move."""
-    return sizing_operators(x, sizes.values()).rearrange(x, pattern, list(sizes), list(sizes.values()))
+    return sizing_operators(x, sizes.values()).rearrange(
+        x, pattern, list(sizes), list(sizes.values())
+    )
 
 
 @scriptable

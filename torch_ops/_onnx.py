@@ -92,7 +92,9 @@ def _global_argmax_pool(x: Tensor, keepdim: bool) -> tuple[Tensor, Tensor]:
     return global_max_pool(x, keepdim), x.flatten(2).argmax(2)
 
 
-def _windows(x: Tensor, dim: int, size: int, window: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _windows(
+    x: Tensor, dim: int, size: int, window: Sequence[int]
+) -> tuple[Tensor, Tensor, Tensor]:
     """Along one dimension: each output's inputs, which of them exist, and its length with padding."""
     count, outputs = x.size(dim), torch.arange(size, device=x.device)[:, None]
     if len(window) > 1:
@@ -114,7 +116,9 @@ def _gathered(x: Tensor, dim: int, inputs: Tensor) -> Tensor:
 def _pool_arguments(x: Tensor, sizes: list[int], window: list[int]) -> list[list[int]] | None:
     """Taps, stride, padding and dilation, if they give these sizes without ceil_mode."""
     extents = x.shape[2:]
-    if len(window) < 2 and all(isinstance(n, int) and n % size == 0 for n, size in zip(extents, sizes, strict=True)):
+    if len(window) < 2 and all(
+        isinstance(n, int) and n % size == 0 for n, size in zip(extents, sizes, strict=True)
+    ):
         taps = [n // size for n, size in zip(extents, sizes, strict=True)]
         return [taps, taps, [0] * len(taps), [1] * len(taps)]
     lists = [window[i::4] for i in range(4)]
@@ -151,12 +155,16 @@ def _averages(
 ) -> Tensor:
     arguments = _pool_arguments(x, sizes, window)
     if arguments and not divisor:
-        pooled: Tensor = getattr(F, f"avg_pool{len(sizes)}d")(x, *arguments[:3], False, counts_padding)
+        pooled: Tensor = getattr(F, f"avg_pool{len(sizes)}d")(
+            x, *arguments[:3], False, counts_padding
+        )
         return pooled
     for dim in range(2, x.dim()):
         inputs, exists, padded = _windows(x, dim, sizes[dim - 2], window)
         sums = _gathered(x, dim, inputs).masked_fill(~exists, 0).sum(-1)
-        x = (sums if divisor else sums / (padded if counts_padding else exists.sum(1))).movedim(-1, dim)
+        x = (sums if divisor else sums / (padded if counts_padding else exists.sum(1))).movedim(
+            -1, dim
+        )
     return x / divisor if divisor else x
 
 
@@ -193,7 +201,13 @@ def _antialiased(x: Tensor, sizes: list[int], cubic: bool, *rule: Any) -> Tensor
 
 @translates
 def _resample(
-    x: Tensor, sizes: list[int], _: bool, filter: str, coordinates: str, factors: list[float], *rest: Any
+    x: Tensor,
+    sizes: list[int],
+    _: bool,
+    filter: str,
+    coordinates: str,
+    factors: list[float],
+    *rest: Any,
 ) -> Tensor:
     window, counts_padding, divisor, _transposed = rest
     if not x.is_floating_point() and filter != "nearest":
@@ -211,5 +225,11 @@ def _resample(
     numbers, dtype = ([1, 1, *factors], torch.float32) if by_factors else (shape, torch.int64)
     vector = torch.stack([x.new_full((), number, dtype=dtype) for number in numbers])
     extent = [vector] if by_factors else [None, vector]
-    attributes = {"mode": filter, "coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
-    return torch.onnx.ops.symbolic("Resize", [x, None, *extent], attributes, dtype=x.dtype, shape=shape, version=18)
+    attributes = {
+        "mode": filter,
+        "coordinate_transformation_mode": coordinates,
+        "nearest_mode": "floor",
+    }
+    return torch.onnx.ops.symbolic(
+        "Resize", [x, None, *extent], attributes, dtype=x.dtype, shape=shape, version=18
+    )

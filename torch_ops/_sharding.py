@@ -40,7 +40,9 @@ def _local(value: Any, mesh: Any, placements: Sequence[Placement]) -> Any:
 def _whole(local: Tensor, mesh: Any, placements: Sequence[Placement], batch: int | None) -> DTensor:
     shape = list(local.shape) if batch is None else [batch, *local.shape[1:]]
     strides = tuple(local.stride())
-    return DTensor.from_local(local, mesh, placements, run_check=False, shape=torch.Size(shape), stride=strides)
+    return DTensor.from_local(
+        local, mesh, placements, run_check=False, shape=torch.Size(shape), stride=strides
+    )
 
 
 def _by_samples(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -50,7 +52,9 @@ def _by_samples(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     batches = [given[name] for name in names.split() if given[name] is not None]
     everywhere = [Replicate()] * mesh.ndim
     sharded = [
-        Shard(0) if any(isinstance(x, DTensor) and x.placements[i].is_shard(0) for x in batches) else Replicate()
+        Shard(0)
+        if any(isinstance(x, DTensor) and x.placements[i].is_shard(0) for x in batches)
+        else Replicate()
         for i in range(mesh.ndim)
     ]
     batch = len(batches[0]) if batches else None

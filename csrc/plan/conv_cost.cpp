@@ -54,7 +54,9 @@ class Estimates {
   double patches() const {
     const bool packs_gradient =
         problem_.pass == ConvPass::kWeightGradient && !problem_.y_channels_last;
-    return 4 + copying(x_) + std::max(1.1 * memory_, multiplying(real(inputs_ * outputs_))) +
+    const bool pads_channels = inputs_ * volume(shape_.filter) % 8 != 0;  // in three more launches
+    return (pads_channels ? 10 : 4) + copying(x_) +
+           std::max(1.1 * memory_, multiplying(real(inputs_ * outputs_))) +
            (packs_gradient ? copying(y_) : 0) + (backward() ? epilogue() : 0);
   }
 

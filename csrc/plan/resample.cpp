@@ -223,8 +223,7 @@ std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan) {
 }
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
-  const char forced = getenv("RS") ? getenv("RS")[0] : 0;
-  if (const auto boxes = plan_boxes(problem, device); boxes && forced == 'b') return *boxes;
+  if (const auto boxes = plan_boxes(problem, device)) return *boxes;
   const int element = element_bytes(problem.type);
   const int vector = resample_vector(element);
   const auto has_vectors = [&](const Volumes& volumes) {
@@ -250,11 +249,14 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
       std::max(1.0 * volumes.width.sources() * volumes.height.most_sources(kGroupRows),
                1.0 * volumes.width.targets());
   // With many taps there are few targets, and only staging has enough for the threads to do.
-  const bool many_taps =
-      volumes.width.sources() > kRegisterTaps * int64_t{volumes.width.targets()} && !sparse &&
-      plan.taps.w * volumes.inner <= 3000;
+  const bool shrinks = volumes.width.sources() > kRegisterTaps * int64_t{volumes.width.targets()};
+  // Staging also combines the rows of a column once, which pays while a line holds many pixels.
+  const bool repeats = volumes.inner <= kMostStagedInner / 2 &&
+                       (plan.taps.w > 2 * kRegisterTaps ||
+                        (plan.taps.d > 1 && volumes.depth.rule.filter > Filter::kNearest));
+  const bool many_taps = (shrinks || repeats) && !sparse && plan.taps.w * volumes.inner <= 3000;
   if (volumes.inner < 1 << 22 && line_bytes < 0x1p31) {
-    if (forced == 'd' || (!(forced == 's' && plan.taps.w * volumes.inner <= 3000) && !many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner))) {
+    if (!many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner)) {
       plan_direct(plan, in_vectors ? vector : 1);
     } else {
       plan_staged(plan, problem.alignment);

@@ -3,7 +3,7 @@
 // Four target rows make a group, which reads each of its source rows once. A group at one depth of
 // one sample is a line. A block takes a region: some lines of some columns, for which it first
 // works out the taps into tables in shared memory. It takes the lines in steps, and then the same
-// region of further samples.
+// region of further samples. Only boxes need no tables.
 #pragma once
 
 #include <optional>
@@ -125,7 +125,7 @@ std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan);
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device);
 
-// Empty unless the problem is one of boxes.
+// Empty unless the problem is one of boxes, and tables would not be faster.
 std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device);
 
 }  // namespace myops::plan

@@ -43,7 +43,8 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
   plan.box_kernel = plan.taps.w % 3 == 0 ? 3 : (plan.taps.h > 1 ? 2 : int{plan.taps.w > 1});
   const int vector = resample_vector(element);
   const bool in_vectors = volumes.inner % vector == 0 && problem.alignment >= vector * element;
-  const int samples = box_loads(plan.box_kernel, in_vectors).n;
+  const Box loads = box_loads(plan.box_kernel, in_vectors);
+  const int samples = loads.n;
   const auto groups = ceil_div<int64_t>(volumes.outer, samples);
   plan.source_unit = plan.target_unit = in_vectors ? vector : 1;
   plan.source_size = volumes.source_size();
@@ -51,6 +52,16 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
   const int64_t items = groups * (plan.target_size / plan.source_unit);
   if (std::max({items, samples * plan.source_size, samples * plan.target_size}) > kMaxAxisSize)
     return std::nullopt;
+
+  // Stores and loads, as the bytes that memory moves in their time, against the bytes to move and
+  // what building tables costs. The factors are fitted to timings of both.
+  const double each =
+      1.0 * plan.taps.d * round_up(plan.taps.h, loads.h) * round_up(plan.taps.w, loads.w);
+  const double work =
+      static_cast<double>(items * samples) * (in_vectors ? 8 + 5 * each : 4 + 3.5 * each);
+  const auto bytes =
+      static_cast<double>(volumes.outer * (plan.source_size + plan.target_size) * element);
+  if (work > bytes + (in_vectors ? 2e6 : 9e6)) return std::nullopt;
 
   plan.keeps_depth = volumes.depth.rule.is_identity();
   plan.box_weight = static_cast<float>(weight);

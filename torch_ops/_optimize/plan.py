@@ -155,7 +155,9 @@ def script_methods(
     ]
     call = f"({', '.join(names)})"
     choice.lines += [f"if unchanged: return self._fused{call}", f"return self._unfused{call}"]
-    unfused = FunctionType(forward.__code__, forward.__globals__, "_unfused", None, forward.__closure__)
+    unfused = FunctionType(
+        forward.__code__, forward.__globals__, "_unfused", None, forward.__closure__
+    )
     unfused.__annotations__ = forward.__annotations__
     return {
         "forward": choice.compiled("forward"),

@@ -93,10 +93,14 @@ def _scriptable(module: nn.Module, depth: float = 0) -> nn.Module:
     if is_planned(module):
         base = module._unplanned
         methods = (
-            script_methods(module, base.forward, module._plans.restores != "none") if depth <= 0 else {}
+            script_methods(module, base.forward, module._plans.restores != "none")
+            if depth <= 0
+            else {}
         )
     # TorchScript tells classes apart by name.
-    view: nn.Module = base.__new__(_subclass(base, methods, f"_{next(_SCRIPTED)}") if methods else base)
+    view: nn.Module = base.__new__(
+        _subclass(base, methods, f"_{next(_SCRIPTED)}") if methods else base
+    )
     vars(view).update(vars(module))
     vars(view).pop("_plans", None)
     view._modules = {

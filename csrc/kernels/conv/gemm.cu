@@ -127,6 +127,16 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
       asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
   };
   if (consumer == 1) skip_tile();
+  // They are loaded a tile early, since nothing else would hide the wait.
+  T next_biases[kWidth / 32];
+  const auto load_biases = [&](int tile) {
+    const int first = (tile - gemm.by_column_tiles.divide(tile) * plan.column_tiles) * kWidth;
+#pragma unroll
+    for (int i = 0; i < kWidth / 32; ++i)
+      next_biases[i] =
+          gemm.output.stored_bias(first + 32 * i + threadIdx.x % 32, plan.out_channels);
+  };
+  load_biases(blockIdx.x + consumer * gridDim.x);
 
   for (int tile = blockIdx.x + consumer * gridDim.x; tile < plan.tiles;
        tile += 2 * gridDim.x, skip_tile()) {
@@ -145,13 +155,12 @@ __device__ __forceinline__ void consume(const Gemm<T>& gemm, unsigned stages, Ri
     float sums[2][kWidth / 2];
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kWidth / 32; ++i) {
-      const int column = 32 * i + threadIdx.x % 32;
-      biases[column] = gemm.output.bias(first + column, plan.out_channels);
-    }
+    for (int i = 0; i < kWidth / 32; ++i)
+      biases[32 * i + threadIdx.x % 32] = convert<float>(next_biases[i]);
     __syncwarp();
     gemm.output.start(sums, biases, first, plan.out_channels, scratch, pixel_offset);
 
+    load_biases(tile + 2 * gridDim.x);
     if (tile >= gridDim.x) meet(1 + consumer, 2 * kWarpgroupSize);
     unsigned previous = 0;
     pin(sums);

@@ -1,9 +1,9 @@
 // Between a warp's sums and the output tensor.
 //
 // A warp holds 32 pixels: eight in each half of each of two matrix products. Its sums start as bias
-// plus residual, so those loads are in flight early and together. They end in units of 32 channels.
-// Channels last, each thread then stores chunks straight from registers. Otherwise the 32 x 32
-// values are transposed through a scratch tile of the warp's own, into runs of pixels.
+// plus residual, so those loads are in flight early and together. They end in units of 32 channels,
+// whose 32 x 32 values go through a scratch tile of the warp's own, into chunks of a pixel's
+// channels or of a channel's pixels.
 #pragma once
 
 #include "kernels/common/activation.cuh"
@@ -15,7 +15,7 @@ namespace myops::kernels {
 inline constexpr int kUnitChannels = 32;
 
 // A kernel that lays out its own filters can order them so that each thread's eight columns of a
-// unit are consecutive channels, and spare the shuffles. This is the channel of such a column.
+// unit are consecutive channels, and spare that for pixels. This is the channel of such a column.
 __device__ __forceinline__ int permuted_channel(int column) {
   return (column & ~0x1E) | (column & 0x06) << 2 | (column & 0x18) >> 2;
 }
@@ -38,8 +38,12 @@ class ConvOutput {
     return kPermuted ? permuted_channel(column) : column;
   }
 
+  __device__ __forceinline__ T stored_bias(int channel, int end) const {
+    return bias_ && channel < end ? bias_[channel] : T{};
+  }
+
   __device__ __forceinline__ float bias(int channel, int end) const {
-    return bias_ && channel < end ? convert<float>(bias_[channel]) : 0.0F;
+    return convert<float>(stored_bias(channel, end));
   }
 
   __device__ __forceinline__ float residual(int pixel, int channel) const {
@@ -72,9 +76,9 @@ class ConvOutput {
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
       if (by_pixel) {
-        transpose_in_quads(words[unit]);
+        from_chunks<true>(words[unit], scratch);
       } else {
-        from_plane_chunks(words[unit], scratch);
+        from_chunks<false>(words[unit], scratch);
       }
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
@@ -111,15 +115,13 @@ class ConvOutput {
     if (access_ == plan::OutputAccess::kPixelChunks) {
       const Chunks<T> chunks = pixel_chunks(y_, first, end, pixel_offset);
       each_unit([&](uint4(&words)[4], int channel) {
-        transpose_in_quads(words);
+        to_chunks<true>(words, scratch);
         chunks.store(words, channel);
       });
     } else if (access_ == plan::OutputAccess::kPlaneChunks) {
       const Chunks<T> chunks = plane_chunks(y_, first, end, pixel_offset);
       each_unit([&](uint4(&words)[4], int channel) {
-        to_scratch(words, scratch);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) words[i] = own_chunk(scratch, i);
+        to_chunks<false>(words, scratch);
         chunks.store(words, channel);
       });
     } else {
@@ -195,61 +197,69 @@ class ConvOutput {
         in_scratch(scratch, 8 * i + threadIdx.x % 32 / 4, threadIdx.x % 4));
   }
 
-  // The scratch tile has a row for each column of the unit, of four blocks of eight pixels.
+  // The scratch tile has 32 rows of four chunks. A row is a column of the unit, in blocks of eight
+  // pixels, or `kByPixel` a pixel, in blocks of eight columns.
   __device__ __forceinline__ static char* in_scratch(char* scratch, int row, int block) {
     return scratch + row * 64 + (block ^ (row / 2 % 4)) * kChunkBytes;
   }
 
+  // The row that a lane names for the four matrices of a block of pixels.
+  template <bool kByPixel>
+  __device__ __forceinline__ static unsigned matrix_row(char* scratch, int block) {
+    const int lane = threadIdx.x % 32;
+    return shared_address(kByPixel ? in_scratch(scratch, 8 * block + lane % 8, lane / 8)
+                                   : in_scratch(scratch, lane, block));
+  }
+
   // Word j of `words[b]` is a thread's part of the 8 x 8 matrix of pixel block b and column block
   // j.
+  template <bool kByPixel>
   __device__ __forceinline__ static void to_scratch(const uint4 (&words)[4], char* scratch) {
-    const int lane = threadIdx.x % 32;
     __syncwarp();
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       shared_address(in_scratch(scratch, lane, block))),
-                   "r"(words[block].x), "r"(words[block].y), "r"(words[block].z),
-                   "r"(words[block].w)
-                   : "memory");
+#define MYOPS_STORE_MATRICES(how)                                                                 \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" how                                                \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(matrix_row<kByPixel>(scratch, block)), \
+               "r"(words[block].x), "r"(words[block].y), "r"(words[block].z), "r"(words[block].w) \
+               : "memory")
+      if constexpr (kByPixel) {
+        MYOPS_STORE_MATRICES("");
+      } else {
+        MYOPS_STORE_MATRICES(".trans");
+      }
+#undef MYOPS_STORE_MATRICES
     }
     __syncwarp();
   }
 
-  // The inverse of storing a unit's plane chunks.
-  __device__ __forceinline__ static void from_plane_chunks(uint4 (&words)[4], char* scratch) {
+  // From those words to the thread's chunks. Permuted columns are a pixel's chunk as they are.
+  template <bool kByPixel>
+  __device__ __forceinline__ static void to_chunks(uint4 (&words)[4], char* scratch) {
+    if constexpr (kByPixel && kPermuted) return;
+    to_scratch<kByPixel>(words, scratch);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = own_chunk(scratch, i);
+  }
+
+  template <bool kByPixel>
+  __device__ __forceinline__ static void from_chunks(uint4 (&words)[4], char* scratch) {
+    if constexpr (kByPixel && kPermuted) return;
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 4; ++i) own_chunk(scratch, i) = words[i];
     __syncwarp();
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
-      words[block] =
-          load_four_transposed(shared_address(in_scratch(scratch, threadIdx.x % 32, block)));
-    }
-  }
-
-  // Word j of lane i trades places with word i of lane j, among each four lanes.
-  __device__ __forceinline__ static void transpose_in_quads(uint4 (&words)[4]) {
-    const auto trade = [](unsigned& low, unsigned& high, int distance) {
-      const bool upper = threadIdx.x & distance;
-      const unsigned received = __shfl_xor_sync(~0U, upper ? low : high, distance);
-      low = upper ? received : low;
-      high = upper ? high : received;
-    };
-#pragma unroll
-    for (int i = 0; i < (kPermuted ? 0 : 4); ++i) {
-      trade(words[i].x, words[i].y, 1);
-      trade(words[i].z, words[i].w, 1);
-      trade(words[i].x, words[i].z, 2);
-      trade(words[i].y, words[i].w, 2);
+      const unsigned row = matrix_row<kByPixel>(scratch, block);
+      words[block] = kByPixel ? load_four_matrices(row) : load_four_transposed(row);
     }
   }
 
   // `pixel` is the offset of the lane's own. Lanes run along whatever is longer and contiguous.
   __device__ __forceinline__ void store_singly(const uint4 (&words)[4], int first, int end,
                                                char* scratch, int pixel) const {
-    to_scratch(words, scratch);
+    to_scratch<false>(words, scratch);
     const int lane = threadIdx.x % 32;
     const int count = min(end - first, kUnitChannels);
     const auto value = [&](int channel, int p) {  // the permutation is its own inverse

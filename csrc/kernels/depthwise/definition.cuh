@@ -92,7 +92,7 @@ class Definition {
     const Box at = outputs_(item) * Box{plan::kGatherSamples, 1, 1, 1};
     const int samples = window.output.n - at.n;
     Value gradients[plan::kGatherSamples];
-    read_source(gradients, {offset_in(operands.source, window.output, at, filter)}, samples);
+    read_source(gradients, offset_in(operands.source, window.output, at, filter), samples);
 #pragma unroll
     for (int i = 0; i < plan::kGatherSamples; ++i)
       sums[kSums - 1] += i < samples ? gradients[i] : 0;
@@ -141,46 +141,35 @@ class Definition {
   __device__ __forceinline__ void add_row(Value (&sums)[kSamples], int offset, Box at,
                                           int first_weight) const {
     constexpr int kRun = 12;
-    constexpr int kTaps = kSamples == 1 ? 1 : 3;  // whose loads are in flight together
     for (int first = 0; first < pass.window.filter.w; first += kRun) {
       Value run[kSamples] = {};
-      for (int w = first; w < min(first + kRun, pass.window.filter.w); w += kTaps) {
-        int offsets[kTaps];
-        Value weights[kTaps];
-        Value values[kTaps * kSamples];
+      for (int w = first; w < min(first + kRun, pass.window.filter.w); ++w) {
+        const int column = source_of<&Box::w>(at.w, w, by_stride_w_);
+        if (column < 0) continue;
+        const Value weight = read(operands.weight, first_weight + w);
+        Value values[kSamples];
+        read_source(values, offset + column * operands.source.position_stride,
+                    pass.window.input.n - at.n);
 #pragma unroll
-        for (int k = 0; k < kTaps; ++k) {
-          const int column =
-              w + k < pass.window.filter.w ? source_of<&Box::w>(at.w, w + k, by_stride_w_) : -1;
-          offsets[k] = column < 0 ? -1 : offset + column * operands.source.position_stride;
-          weights[k] = column < 0 ? 0 : read(operands.weight, first_weight + w + k);
-        }
-        read_source(values, offsets, pass.window.input.n - at.n);
-#pragma unroll
-        for (int i = 0; i < kTaps * kSamples; ++i)
-          run[i % kSamples] += values[i] * weights[i / kSamples];
+        for (int i = 0; i < kSamples; ++i) run[i] += values[i] * weight;
       }
 #pragma unroll
       for (int i = 0; i < kSamples; ++i) sums[i] += run[i];
     }
   }
 
-  // The samples at each offset, or zeros at a negative one. Samples past the last repeat it.
-  template <int kCount, int kTaps>
-  __device__ __forceinline__ void read_source(Value (&values)[kCount], const int (&offsets)[kTaps],
+  // Samples past the last repeat it.
+  template <int kSamples>
+  __device__ __forceinline__ void read_source(Value (&values)[kSamples], int offset,
                                               int samples) const {
-    constexpr int kSamples = kCount / kTaps;
-    const auto read_all = [&](Value(&into)[kCount], const void* tensor) {
+    const auto read_all = [&](Value(&into)[kSamples], const void* tensor) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const int offset = offsets[i / kSamples];
-        const int sample = min(i % kSamples, samples - 1);
-        into[i] = offset < 0 ? 0 : read(tensor, offset + sample * operands.source.sample_stride);
-      }
+      for (int i = 0; i < kSamples; ++i)
+        into[i] = read(tensor, offset + min(i, samples - 1) * operands.source.sample_stride);
     };
     read_all(values, operands.source.data);
     if (!pass.has_saved) return;
-    Value saved[kCount];
+    Value saved[kSamples];
     read_all(saved, operands.saved);
     differentiate(values, saved);
   }

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/cuda/EmptyTensor.h>
 
 #include <algorithm>
 #include <numeric>
@@ -14,6 +16,12 @@ bool is_one(const SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
 Tensor empty_strided(const Tensor& like, SymIntArrayRef sizes, SymIntArrayRef strides,
                      at::ScalarType type) {
   if (like.is_meta()) return at::detail::empty_strided_symint_meta(sizes, strides, type);
+#ifdef MYOPS_WITH_CUDA
+  // The dispatcher would take a third of the time of allocating.
+  if (like.is_cuda() && !at::isTensorSubclassLike(like))
+    return at::detail::empty_strided_cuda(C10_AS_INTARRAYREF_SLOW(sizes),
+                                          C10_AS_INTARRAYREF_SLOW(strides), type, like.device());
+#endif
   return at::empty_strided_symint(sizes, strides, like.options().dtype(type));
 }
 

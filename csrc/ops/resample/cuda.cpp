@@ -15,7 +15,7 @@ void engine(const plan::Volumes& volumes, const Tensor& source, const Tensor& ta
   const int alignment = plan::alignment_of(plan::skew_of(source.const_data_ptr()));
   const std::tuple key(volumes.outer, volumes.inner, source.get_device(), source.scalar_type(),
                        alignment, volumes.width.transposed, volumes.width.rule.key(),
-                       volumes.height.rule.key(), volumes.depth.rule.key(), std::string(getenv("RS") ? getenv("RS") : ""));
+                       volumes.height.rule.key(), volumes.depth.rule.key());
   static plan::Cache<std::remove_const_t<decltype(key)>, const plan::ResamplePlan> cache(1024);
   auto plan = cache.find(key);
   if (!plan) {

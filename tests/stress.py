@@ -1,0 +1,129 @@
+"""Seeded random cases against float64, in many processes. On a GPU, tensors have guarded margins."""
+
+import argparse
+import ctypes
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
+
+import torch
+from compare import leaves
+from layouts import LAYOUTS, random_layout
+from random_cases import random_dense_layer, random_depthwise_layer
+from table import FLOATS, OPS, OPS_BY_NAME
+
+import torch_ops
+from benchmarks.accuracy import check_accuracy, relative_error, widened
+from benchmarks.measure import step
+
+CHECKED_TOGETHER = 50  # cases, between two counts of damaged margins
+
+
+def draw(rng, device):
+    """cuDNN takes far longer to plan a case than our kernels to run one, so it gets few."""
+    kind = rng.random()
+    if kind < 0.15:
+        routes = ["sliding", "gather"] + ["banded"] * (device == "cuda")
+        name, case = random_depthwise_layer(rng, rng.choice(routes))
+    elif kind < 0.16:
+        name, case = random_dense_layer(rng)
+    else:
+        op = rng.choice([op for op in OPS if kind < 0.2 or not op.name.startswith("conv")])
+        return op, op.random(rng)
+    return OPS_BY_NAME[name], case
+
+
+def check_case(seed, device):
+    """Returns the strategies of its forward pass."""
+    rng = Random(seed)
+    torch.manual_seed(seed)
+    op, case = draw(rng, device)
+    arrange = rng.choice([*LAYOUTS.values(), *[partial(random_layout, rng=rng)] * 4])
+    values = case.tensors(rng.choice(FLOATS))
+    doubles = leaves(map(widened, values))
+    exact = [op.native(case)(*doubles)]
+    gradient = (torch.randn(exact[0].shape) + 1).to(values[0].dtype)
+    exact += torch.autograd.grad(exact[0], doubles, gradient.double())
+
+    tensors = [arrange(tensor.to(device)) for tensor in values]
+    results = step(op.ours(case), leaves(tensors), arrange(gradient.to(device)))
+    results = [result.cpu() for result in [op.ours(case)(*tensors), *results]]
+    exact = [reference.detach() for reference in [exact[0], *exact]]
+    errors = list(map(relative_error, results, exact))
+    epsilon = max(torch.finfo(values[0].dtype).eps, 1e-14)
+    if op.exact and errors[:2] != [0, 0]:
+        raise AssertionError("the output is not exact")
+    if not all(error <= epsilon for error in errors):
+        # torch's own error varies by chance, and over so many cases sometimes by several times.
+        peers = step(op.native(case), leaves(v.to(device) for v in values), gradient.to(device))
+        peers = [peer.cpu() for peer in peers]
+        for result, peer, reference in zip(results, [peers[0], *peers], exact, strict=True):
+            chance = 2 + 60 / math.sqrt(result.numel())
+            if not relative_error(result, reference) <= chance * max(
+                epsilon, relative_error(peer, reference)
+            ):
+                check_accuracy(result, peer, reference)
+    return {kernel.strategy for kernel in torch_ops.explain(op.ours(case), *tensors)}
+
+
+def check_seeds(seeds, device, allocator=None, deadline=math.inf):
+    """Counts the cases and their strategies, and lists the failures."""
+    torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False
+    count_damage = int
+    if allocator:
+        guarded = torch.cuda.memory.CUDAPluggableAllocator(
+            allocator, "guarded_allocate", "guarded_free"
+        )
+        torch.cuda.memory.change_current_allocator(guarded)
+        count_damage = ctypes.CDLL(allocator).count_damaged_bytes
+    counts, failures, damage = Counter(), [], count_damage()
+    for start in range(0, len(seeds), CHECKED_TOGETHER):
+        some = seeds[start : start + CHECKED_TOGETHER] if time.time() < deadline else ()
+        for seed in some:
+            try:
+                counts.update(["cases", *check_case(seed, device)])
+            except (AssertionError, RuntimeError) as error:
+                op, case = draw(Random(seed), device)
+                failures.append(f"seed {seed}: {op.name} {case}: {error}")
+        if some and damage != (damage := count_damage()):
+            failures.append(f"seeds {some}: wrote outside a tensor, or broke the CUDA context")
+        if damage < 0:
+            break
+    return counts, failures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cases", type=int, default=100_000)
+    parser.add_argument("--processes", type=int, default=torch.get_num_threads())
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop early after so long")
+    arguments = parser.parse_args()
+    seeds, count = range(arguments.first, arguments.first + arguments.cases), arguments.processes
+    options = {"device": "cpu", "deadline": time.time() + arguments.seconds}
+    with tempfile.TemporaryDirectory() as folder:
+        if torch.cuda.is_available():
+            source, library = Path(__file__).with_name("guarded_allocator.cu"), f"{folder}/guard.so"
+            flags = ["-shared", "-Xcompiler=-fPIC", "-arch=native", "-cudart=shared"]
+            subprocess.run(["nvcc", *flags, source, "-o", library], check=True)
+            options |= {"device": "cuda", "allocator": library}
+        with ProcessPoolExecutor(count, get_context("spawn")) as pool:
+            parts = [seeds[i::count] for i in range(count)]
+            counts, failures = zip(*pool.map(partial(check_seeds, **options), parts), strict=True)
+    failures = [failure for part in failures for failure in part]
+    print(*failures, dict(sorted(sum(counts, Counter()).items())), sep="\n")
+    print(f"{len(failures)} failed on {options['device']}")
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()
