@@ -8,7 +8,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import torch
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -22,6 +21,7 @@ def find_nvcc() -> str | None:
 
 def cuda_architectures() -> list[str]:
     """TORCH_CUDA_ARCH_LIST, or else the visible GPUs, or else Hopper, in CMake's spelling."""
+    import torch
     from torch.utils.cpp_extension import _get_cuda_arch_flags
 
     codes = [["sm", "90"], ["compute", "90"]]
@@ -37,6 +37,8 @@ def installed_path(distribution: str, path: str) -> Path:
 
 
 def cuda_options() -> dict[str, object]:
+    import torch
+
     nvcc = find_nvcc()
     if nvcc is None or torch.version.cuda is None:
         reason = "nvcc was not found" if nvcc is None else "this torch has no CUDA"
@@ -51,6 +53,8 @@ def cuda_options() -> dict[str, object]:
 
 class CMakeBuild(build_ext):
     def run(self) -> None:
+        import torch
+
         # One folder for each torch and Python, which pip's temporary folders would not keep.
         build = ROOT / "build" / f"torch-{torch.__version__}-{sys.implementation.cache_tag}"
         package = (
@@ -75,4 +79,14 @@ class CMakeBuild(build_ext):
             subprocess.run(["cmake", *arguments], check=True, env={**os.environ, "PATH": path})
 
 
-setup(ext_modules=[Extension("torch_ops._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+def pinned_torch() -> list[str]:
+    """A build works only with the torch that it was made against. An sdist is made against none."""
+    found = importlib.metadata.distributions(name="torch")
+    return [f"torch=={torch.version.partition('+')[0]}" for torch in found][:1]
+
+
+setup(
+    install_requires=pinned_torch(),
+    ext_modules=[Extension("torch_ops._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+)

@@ -55,9 +55,8 @@ def main() -> None:
         return
 
     if arguments.models is not None:
-        print(
-            f"{title}\n\n{model_table(arguments.models, arguments.device, not arguments.no_compile)}"
-        )
+        table = model_table(arguments.models, arguments.device, not arguments.no_compile)
+        print(f"{title}\n\n{table}")
         return
 
     name, drawn = "listed", listed()

@@ -56,7 +56,7 @@ def time_step(step: Step, device: str, steps: int = 5) -> Timing:
 
 
 def steps_of(network: Network, device: str, with_compile: bool) -> tuple[dict[str, Step], float]:
-    """Inference in bfloat16 and training under autocast, in channels last; and optimize's seconds."""
+    """Inference in bfloat16 and training under autocast, channels last; and optimize's time."""
     model = network.build().to(device)
     x = torch.randn(network.batch if device == "cuda" else 2, *network.sample, device=device)
     if x.dim() > 3 and x.size(1) == 3:

@@ -1,4 +1,4 @@
-"""Seeded random cases against float64, in many processes. On a GPU, tensors have guarded margins."""
+"""Seeded random cases against float64, in many processes. GPU tensors get guarded margins."""
 
 import argparse
 import ctypes
@@ -14,38 +14,40 @@ from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 
+import pytest
 import torch
 from compare import leaves
 from layouts import LAYOUTS, random_layout
 from random_cases import random_dense_layer, random_depthwise_layer
+from routes import ON_HOPPER, force
 from table import FLOATS, OPS, OPS_BY_NAME
 
 import torch_ops
-from benchmarks.accuracy import check_accuracy, relative_error, widened
+from benchmarks.accuracy import relative_error, widened
 from benchmarks.measure import step
 
 CHECKED_TOGETHER = 50  # cases, between two counts of damaged margins
 
 
-def draw(rng, device):
-    """cuDNN takes far longer to plan a case than our kernels to run one, so it gets few."""
+def draw(rng):
+    """An operator, a case, and perhaps a route. cuDNN is slow to plan a case, so it gets few."""
     kind = rng.random()
     if kind < 0.15:
-        routes = ["sliding", "gather"] + ["banded"] * (device == "cuda")
-        name, case = random_depthwise_layer(rng, rng.choice(routes))
-    elif kind < 0.16:
+        route = rng.choice(["sliding", "banded", "gather"])
+        name, case = random_depthwise_layer(rng, route)
+        return OPS_BY_NAME[name], case, rng.choice([route, route, "columns"])
+    if kind < 0.18:
         name, case = random_dense_layer(rng)
-    else:
-        op = rng.choice([op for op in OPS if kind < 0.2 or not op.name.startswith("conv")])
-        return op, op.random(rng)
-    return OPS_BY_NAME[name], case
+        return OPS_BY_NAME[name], case, rng.choice([*ON_HOPPER, "patches", "cudnn_fused"])
+    op = rng.choice([op for op in OPS if kind < 0.2 or not op.name.startswith("conv")])
+    return op, op.random(rng), None
 
 
 def check_case(seed, device):
     """Returns the strategies of its forward pass."""
     rng = Random(seed)
     torch.manual_seed(seed)
-    op, case = draw(rng, device)
+    op, case, route = draw(rng)
     arrange = rng.choice([*LAYOUTS.values(), *[partial(random_layout, rng=rng)] * 4])
     values = case.tensors(rng.choice(FLOATS))
     doubles = leaves(map(widened, values))
@@ -54,6 +56,8 @@ def check_case(seed, device):
     exact += torch.autograd.grad(exact[0], doubles, gradient.double())
 
     tensors = [arrange(tensor.to(device)) for tensor in values]
+    if route and device == "cuda":
+        force(route, op.ours(case), tensors)
     results = step(op.ours(case), leaves(tensors), arrange(gradient.to(device)))
     results = [result.cpu() for result in [op.ours(case)(*tensors), *results]]
     exact = [reference.detach() for reference in [exact[0], *exact]]
@@ -63,14 +67,14 @@ def check_case(seed, device):
         raise AssertionError("the output is not exact")
     if not all(error <= epsilon for error in errors):
         # torch's own error varies by chance, and over so many cases sometimes by several times.
-        peers = step(op.native(case), leaves(v.to(device) for v in values), gradient.to(device))
-        peers = [peer.cpu() for peer in peers]
-        for result, peer, reference in zip(results, [peers[0], *peers], exact, strict=True):
-            chance = 2 + 60 / math.sqrt(result.numel())
-            if not relative_error(result, reference) <= chance * max(
-                epsilon, relative_error(peer, reference)
-            ):
-                check_accuracy(result, peer, reference)
+        hangs = device == "cpu" and route and gradient.dtype == torch.bfloat16  # see conv/cpu.cpp
+        copies = [tensor.clone() for tensor in (values if hangs else tensors)]
+        peers = step(op.native(case), leaves(copies), gradient.to(device))
+        for error, peer, reference in zip(errors, [peers[0], *peers], exact, strict=True):
+            usual = relative_error(peer.detach().cpu(), reference)
+            allowed = (2 + 60 / math.sqrt(peer.numel())) * max(epsilon, usual if usual < 0.1 else 0)
+            if not error <= allowed:
+                raise AssertionError(f"relative error is {error:.3g}, allowed {allowed:.3g}")
     return {kernel.strategy for kernel in torch_ops.explain(op.ours(case), *tensors)}
 
 
@@ -91,8 +95,10 @@ def check_seeds(seeds, device, allocator=None, deadline=math.inf):
         for seed in some:
             try:
                 counts.update(["cases", *check_case(seed, device)])
+            except pytest.skip.Exception:  # a route that this GPU lacks
+                continue
             except (AssertionError, RuntimeError) as error:
-                op, case = draw(Random(seed), device)
+                op, case, _ = draw(Random(seed))
                 failures.append(f"seed {seed}: {op.name} {case}: {error}")
         if some and damage != (damage := count_damage()):
             failures.append(f"seeds {some}: wrote outside a tensor, or broke the CUDA context")

@@ -108,3 +108,11 @@ def test_saved_tensors_last_as_long_as_the_graph(activation, device):
     assert torch.equal(*first, *torch.autograd.grad(loss, x))
     with pytest.raises(RuntimeError, match="a second time"):
         torch.autograd.grad(loss, x)
+
+
+def test_a_wide_depthwise_filter_in_channels_last_returns(device):
+    x = torch.ones(2, 8, 30, 70, device=device).bfloat16().to(memory_format=torch.channels_last)
+    weight = x.new_ones(8, 1, 7, 31).requires_grad_()
+    output = torch_ops.conv(x.requires_grad_(), weight, groups=8)
+    assert (output == 7 * 31).all()
+    assert (torch.autograd.grad(output.sum(), (x, weight))[1] == 2 * 24 * 40).all()

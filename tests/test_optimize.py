@@ -384,7 +384,8 @@ def test_names_stay_text():
 
 
 def test_source_that_was_edited_is_not_trusted(tmp_path, monkeypatch):
-    source = "import torch\nclass Net(torch.nn.Conv2d):\n  def forward(self, x):\n    return super().forward(x).{}()\n"
+    source = "import torch\nclass Net(torch.nn.Conv2d):\n  def forward(self, x):\n"
+    source += "    return super().forward(x).{}()\n"
     (tmp_path / "edited.py").write_text(source.format("relu"))
     monkeypatch.syspath_prepend(tmp_path)
     model = __import__("edited").Net(4, 4, 1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -76,7 +76,6 @@ def sizing_operators(x: Tensor, sizes: Iterable[object] | None) -> _Operators:
 def as_list(values: Number | Sequence[Number]) -> Sequence[Number]:
     if isinstance(values, (tuple, list)):
         return values
-    is_number = isinstance(values, (int, float)) or getattr(values, "ndim", None) == 0
-    if is_number or not isinstance(values, Iterable):
+    if isinstance(values, (int, float)) or not isinstance(values, Iterable):
         return [values]
-    return list(values)
+    return [cast(Number, values)] if getattr(values, "ndim", None) == 0 else list(values)

@@ -95,7 +95,8 @@ def _global_argmax_pool(x: Tensor, keepdim: bool) -> tuple[Tensor, Tensor]:
 def _windows(
     x: Tensor, dim: int, size: int, window: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one dimension: each output's inputs, which of them exist, and its length with padding."""
+    """Along a dimension: each output's inputs, which of them exist, and its padded length."""
+    end: Any
     count, outputs = x.size(dim), torch.arange(size, device=x.device)[:, None]
     if len(window) > 1:
         taps, stride, padding, dilation = window[4 * (dim - 2) :][:4]
@@ -110,7 +111,11 @@ def _windows(
 
 def _gathered(x: Tensor, dim: int, inputs: Tensor) -> Tensor:
     """With `dim` last, and then its taps."""
-    return x.movedim(dim, -1).index_select(-1, inputs.flatten()).unflatten(-1, inputs.shape)
+    return (
+        x.movedim(dim, -1)
+        .index_select(-1, inputs.flatten())
+        .view(*x.shape[:dim], *x.shape[dim + 1 :], *inputs.shape)
+    )
 
 
 def _pool_arguments(x: Tensor, sizes: list[int], window: list[int]) -> list[list[int]] | None:
@@ -225,7 +230,7 @@ def _resample(
     numbers, dtype = ([1, 1, *factors], torch.float32) if by_factors else (shape, torch.int64)
     vector = torch.stack([x.new_full((), number, dtype=dtype) for number in numbers])
     extent = [vector] if by_factors else [None, vector]
-    attributes = {
+    attributes: dict[str, Any] = {
         "mode": filter,
         "coordinate_transformation_mode": coordinates,
         "nearest_mode": "floor",

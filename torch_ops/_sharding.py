@@ -98,6 +98,9 @@ def _copy_into(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> No
     dst.copy_(src)
 
 
-_HANDLERS = dict.fromkeys(_RULES, _by_samples) | {"_relayout": _relayout, "_copy_into": _copy_into}
+_HANDLERS: dict[str, Any] = dict.fromkeys(_RULES, _by_samples) | {
+    "_relayout": _relayout,
+    "_copy_into": _copy_into,
+}
 for _name, _handler in _HANDLERS.items():
     DTensor._op_dispatcher._custom_op_handlers[getattr(torch.ops.myops, _name).default] = _handler

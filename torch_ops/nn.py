@@ -1,5 +1,7 @@
 """Subclasses of torch's modules that run on myops, with the same arguments and state-dict keys."""
 
+from typing import TYPE_CHECKING, Any, Final
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -23,7 +25,8 @@ class _ConvTranspose(_ConvTransposeNd):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
             raise ValueError("conv_transpose: padding_mode is not 'zeros', the only one it has")
-        stride, padding, dilation = list(self.stride), list(self.padding), list(self.dilation)
+        stride, dilation = list(self.stride), list(self.dilation)
+        padding = [int(amount) for amount in self.padding]
         taps = list(self.kernel_size)
         extra = self._output_padding(input, output_size, stride, padding, taps, len(taps), dilation)
         return conv_transpose(
@@ -32,7 +35,9 @@ class _ConvTranspose(_ConvTransposeNd):
 
 
 class _Pool(torch.nn.Module):
-    dims: torch.jit.Final[int]
+    if TYPE_CHECKING:  # torch's classes hold the arguments, in types that TorchScript infers
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class _AvgPool(_Pool):
@@ -50,7 +55,7 @@ class _AvgPool(_Pool):
 
 
 class _MaxPool(_Pool):
-    def forward(self, input: Tensor):
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         x, taps, step = as_batch(input, self.dims), self.kernel_size, self.stride
         if self.return_indices:
             values, indices = max_pool(
@@ -59,7 +64,7 @@ class _MaxPool(_Pool):
             return batched_like(values, input), batched_like(indices, input)
         else:
             pooled = max_pool(x, taps, step, self.padding, self.dilation, self.ceil_mode)
-            return batched_like(pooled, input)
+            return batched_like(pooled, input)  # type: ignore[arg-type]
 
 
 class _AdaptiveAvgPool(_Pool):
@@ -68,13 +73,14 @@ class _AdaptiveAvgPool(_Pool):
 
 
 class _AdaptiveMaxPool(_Pool):
-    def forward(self, input: Tensor):
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
         x = as_batch(input, self.dims)
         if self.return_indices:
             values, indices = adaptive_max_pool(x, self.output_size, True)
             return batched_like(values, input), batched_like(indices, input)
         else:
-            return batched_like(adaptive_max_pool(x, self.output_size), input)
+            pooled = adaptive_max_pool(x, self.output_size)
+            return batched_like(pooled, input)  # type: ignore[arg-type]
 
 
 class Conv1d(_Conv, torch.nn.Conv1d):
@@ -102,52 +108,52 @@ class ConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
 
 
 class AvgPool1d(_AvgPool, torch.nn.AvgPool1d):
-    dims: torch.jit.Final[int] = 1
-    divisor_override: torch.jit.Final[None] = None
+    dims: Final[int] = 1
+    divisor_override: Final[None] = None
 
 
 class AvgPool2d(_AvgPool, torch.nn.AvgPool2d):
-    dims = 2
+    dims: Final[int] = 2
 
 
 class AvgPool3d(_AvgPool, torch.nn.AvgPool3d):
-    dims = 3
+    dims: Final[int] = 3
 
 
 class MaxPool1d(_MaxPool, torch.nn.MaxPool1d):
-    dims = 1
+    dims: Final[int] = 1
 
 
 class MaxPool2d(_MaxPool, torch.nn.MaxPool2d):
-    dims = 2
+    dims: Final[int] = 2
 
 
 class MaxPool3d(_MaxPool, torch.nn.MaxPool3d):
-    dims = 3
+    dims: Final[int] = 3
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool, torch.nn.AdaptiveAvgPool1d):
-    dims = 1
+    dims: Final[int] = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool, torch.nn.AdaptiveAvgPool2d):
-    dims = 2
+    dims: Final[int] = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool, torch.nn.AdaptiveAvgPool3d):
-    dims = 3
+    dims: Final[int] = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool, torch.nn.AdaptiveMaxPool1d):
-    dims = 1
+    dims: Final[int] = 1
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool, torch.nn.AdaptiveMaxPool2d):
-    dims = 2
+    dims: Final[int] = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool, torch.nn.AdaptiveMaxPool3d):
-    dims = 3
+    dims: Final[int] = 3
 
 
 class Upsample(torch.nn.Upsample):

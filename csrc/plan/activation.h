@@ -24,6 +24,11 @@ constexpr std::string_view name_of(Activation activation) {
   return kActivationNames[static_cast<size_t>(activation)];
 }
 
+constexpr bool has_exponential(Activation activation) {
+  return activation == Activation::kSilu || activation == Activation::kGelu ||
+         activation == Activation::kSigmoid;
+}
+
 // Whether the derivative can be had from the output, so that training need not keep the input.
 constexpr bool differentiates_from_output(Activation activation, double slope) {
   return activation == Activation::kRelu || activation == Activation::kRelu6 ||

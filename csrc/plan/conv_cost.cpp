@@ -44,7 +44,12 @@ class Estimates {
     // Long runs read from beyond the cache, and at a lower clock.
     const double products = ideal * ends * ragged * std::min(1.7, 1.2 + ideal / 600);
     const double stores = plan.access == OutputAccess::kSingly ? result() / 2 : 0;
-    return 3 + packing() + std::max(1.1 * memory_, products) + stores;
+    // With an exponential in it, finishing a tile takes longer than a short sum does.
+    const double finishing =
+        has_exponential(problem_.activation)
+            ? 0.023 * plan.width * real(ceil_div<int64_t>(plan.tiles, plan.launch.grid.x))
+            : 0;
+    return 3 + packing() + std::max({1.1 * memory_, products, finishing}) + stores;
   }
 
   double phases(const DirectConvPlan& plan) const {

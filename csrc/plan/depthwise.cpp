@@ -44,7 +44,7 @@ double overlapped(std::initializer_list<double> cycles) {
 
 double activation_work(const DepthwisePass& pass) {
   if (pass.activation == Activation::kNone) return 0;
-  return pass.activation < Activation::kSilu || pass.activation == Activation::kHardswish ? 3 : 8;
+  return has_exponential(pass.activation) ? 8 : 3;
 }
 
 bool is_depthwise(const ConvShape& shape) {

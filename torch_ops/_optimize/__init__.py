@@ -29,14 +29,13 @@ _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 
 
 class Report(list[Note]):
-    """Each note has a `module`, whether that was `replaced`, and a `text` that says how or why not."""
+    """Each note has a `module`, whether it was `replaced`, and a `text` on how or why not."""
 
     def __str__(self) -> str:
         width = max((len(note.module) for note in self), default=0)
-        return "\n".join(
-            f"{'replaced' if note.replaced else 'left':8}  {note.module or '.':{width}}  {note.text}"
-            for note in self
-        )
+        verbs = {True: "replaced", False: "left    "}
+        lines = (f"{verbs[n.replaced]}  {n.module or '.':{width}}  {n.text}" for n in self)
+        return "\n".join(lines)
 
 
 def _copied(model: Model) -> Model:
@@ -79,7 +78,7 @@ def _has_work(module: nn.Module) -> bool:
 
 
 def _convert(module: nn.Module, restores: str) -> None:
-    cls = type(module)
+    cls: Any = type(module)
     if _obstacle(module) or is_planned(module):
         return
     if cls in _REPLACEMENTS:
@@ -127,10 +126,10 @@ def optimize(model: Model, report: bool = False) -> Model | tuple[Model, Report]
         raise TypeError(f"optimize: model is a {type(model).__name__}, expected a torch.nn.Module")
     fast = _copied(model)
     # Between modules, channels last is left in place if no code in the model can tell.
-    restores = "planned" if sees_strides(fast) else "never"
+    restores = "planned" if sees_strides(fast) else "scripted"
     weights = [weight for weight in fast.parameters() if not nn.parameter.is_lazy(weight)]
     chosen = any(w.dim() > 3 and w.stride(1) == 1 and not w.is_contiguous() for w in weights)
     for module in fast.modules():
-        _convert(module, "none" if chosen else ("always" if module is fast else restores))
+        _convert(module, "never" if chosen else ("always" if module is fast else restores))
     notes = Report(_prepared(fast, "", set()))
     return (fast, notes) if report else fast

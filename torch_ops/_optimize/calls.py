@@ -23,9 +23,9 @@ def is_tensor_function(function: object) -> bool:
     )
 
 
-def name_of(node: Node) -> str:
+def name_of(node: object) -> str:
     """That of torch's function, tensor method or operator. Empty for any other call."""
-    return str(node.meta.get("name", ""))
+    return str(node.meta.get("name", "")) if isinstance(node, Node) else ""
 
 
 def is_tensor(value: object) -> bool:
@@ -69,7 +69,7 @@ def _written_by(node: Node, name: str) -> list[Any]:
         operator.not_,
     )
     if in_place or node.kwargs.get("inplace") or node.target in (*IN_PLACE, operator.setitem):
-        return node.args[:1] or node.all_input_nodes
+        return list(node.args[:1]) or node.all_input_nodes
     return [node.kwargs.get("out")]
 
 
@@ -118,4 +118,4 @@ def bound_pool(node: Node, name: str) -> dict[str, Any]:
         return bound(node, lambda input, output_size, return_indices=False: None)
     if name.startswith("avg"):
         return bound(node, _avg_pool)
-    return bound(node, F._max_pool2d)
+    return bound(node, F.max_pool2d_with_indices)

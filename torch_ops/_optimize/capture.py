@@ -38,7 +38,7 @@ class Method:
 
     owner: Any
     name: str
-    function: FunctionType | None = None
+    function: Any = None
 
 
 @dataclass(frozen=True)
@@ -290,7 +290,7 @@ class Capture:
         return not any(isinstance(value, Node | Ref) for value in values)
 
     def _is_instance(self, value: Any, classes: Any) -> bool:
-        known = type(value.value if isinstance(value, Ref) else value)
+        known: Any = type(value.value if isinstance(value, Ref) else value)
         if isinstance(value, Node):
             known = value.meta.get("type")
             tested = classes if isinstance(classes, tuple) else (classes,)

@@ -11,7 +11,7 @@ from torch.fx import Node, map_arg
 from torch_ops._optimize.calls import bound, is_constant, is_state, is_tensor, name_of, written_by
 from torch_ops._optimize.state import State
 
-CONVS = {F.conv1d: 1, F.conv2d: 2, F.conv3d: 3}
+CONVS: dict[Any, int] = {F.conv1d: 1, F.conv2d: 2, F.conv3d: 3}
 TRANSPOSED_CONVS = {F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d}
 HEADS = {*CONVS, *TRANSPOSED_CONVS, F.linear, F.batch_norm}
 DEFAULT_SLOPE = 0.01
@@ -160,15 +160,15 @@ class ChainFinder:
         name = name_of(node).removesuffix("_").removeprefix("i")
         if name not in ("add", "mul") or len(node.args) != 2 or node.kwargs or chain.residual:
             return False
-        other = node.args[1] if node.args[0] is last else node.args[0]
+        other: Any = node.args[1] if node.args[0] is last else node.args[0]
         if other is last or not is_tensor(other) or written_by(node) not in ([], [last]):
             return False
         role = "bias" if name == "add" else "weight"
         is_free = role not in chain.norm and "bias" not in chain.norm
-        if is_free and sources_of(chain.arguments["bias"]) is not None:
-            if self._is_per_channel(chain, other) and self._infers():
-                chain.norm[role] = other
-                return True
+        is_free = is_free and sources_of(chain.arguments["bias"]) is not None
+        if is_free and self._is_per_channel(chain, other) and self._infers():
+            chain.norm[role] = other
+            return True
         if name == "mul" or chain.head.target in TRANSPOSED_CONVS:
             return False
         chain.residual, chain.adds_in_place = other, bool(written_by(node))

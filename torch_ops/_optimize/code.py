@@ -114,8 +114,8 @@ class Program:
             return "{" + ", ".join(pairs) + "}"
         if isinstance(value, slice):
             return "slice" + self.text_of((value.start, value.stop, value.step))
-        if getattr(builtins, str(getattr(value, "__name__", "")), None) is value:
-            return str(value.__name__)
+        if getattr(builtins, own := str(getattr(value, "__name__", "")), None) is value:
+            return own
         name = self._names.setdefault(id(value), f"_constant{len(self._names)}")
         self._constants[name] = value
         return name

@@ -30,13 +30,17 @@ def _may_become_copy(view: Node) -> bool:
     is_dtype = last.args[1:] == ("dtype",) if isinstance(last, Node) else type(last) is torch.dtype
     if is_dtype or view.kwargs:
         return False
+
+    def is_apart(value: Node) -> bool:
+        while isinstance(value, Node) and written_by(value) and value.target not in HEADS:
+            value = value.all_input_nodes[0]  # which an in-place call returns
+        return is_state(value) or (name_of(value) != "" and value.target in HEADS and value > view)
+
     node = view.next
     while node.op != "output":
-        for value in written_by(node) if written_by(node) is not None else [None]:
-            while name_of(value or view) == "iadd" and value is not None:
-                value = value.args[0]
-            if value is None or not (is_state(value) or (value.target in HEADS and value > view)):
-                return False
+        written = written_by(node)
+        if written is None or not all(is_apart(value) for value in written):
+            return False
         node = node.next
     return True
 

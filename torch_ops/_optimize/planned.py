@@ -19,7 +19,11 @@ _SCRIPTED = itertools.count()
 
 
 class Plans:
-    """What a planned module keeps. It restores the layout always, or after its own plans, or never."""
+    """What a planned module keeps.
+
+    `restores` says when its results go back to planes: "always"; if its plan changed the layout,
+    "planned"; only under TorchScript, "scripted"; or "never", as the user chose channels last.
+    """
 
     def __init__(self, restores: str = "planned") -> None:
         self.restores = restores
@@ -51,8 +55,8 @@ def is_planned(module: nn.Module) -> bool:
     return "_plans" in vars(module) and hasattr(type(module), "_unplanned")
 
 
-def prepare(module: nn.Module) -> Plan:
-    """Plans ahead, as torch.compile cannot: for the present modes, for training and for inference."""
+def prepare(module: Any) -> Plan:
+    """Plans ahead, as torch.compile cannot: for the present modes, training and inference."""
     modules = list(module.modules())
     present = [each.training for each in modules]
     args = [ANY_TENSOR] * len(required_tensors(module._unplanned.forward))
@@ -69,7 +73,7 @@ def prepare(module: nn.Module) -> Plan:
     return made[0]
 
 
-def _new(base: type[nn.Module]) -> nn.Module:
+def _new(base: Any) -> Any:
     return base.__new__(planned_class(base))
 
 
@@ -82,18 +86,19 @@ def _subclass(base: type, members: dict[str, Any], suffix: str = "") -> type:
     return types.new_class(base.__name__ + suffix, (base,), {}, lambda body: body.update(members))
 
 
-def _scriptable(module: nn.Module, depth: float = 0) -> nn.Module:
+def _scriptable(module: Any, depth: float = 0) -> Any:
     """A view of the module that has its base class, or a subclass with the graph for a forward.
 
     Only modules at least `depth` below it get their graphs.
     """
     if not any(map(is_planned, module.modules())):
         return module
-    base, methods = type(module), {}
+    base: Any = type(module)
+    methods = {}
     if is_planned(module):
         base = module._unplanned
         methods = (
-            script_methods(module, base.forward, module._plans.restores != "none")
+            script_methods(module, base.forward, module._plans.restores != "never")
             if depth <= 0
             else {}
         )

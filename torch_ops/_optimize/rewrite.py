@@ -201,7 +201,8 @@ class Rewriter:
 
     def _add_folds(self) -> None:
         """One kernel folds several layers, as long as nothing between them can change a weight."""
-        chains, group, size = dict(self._folds), [], 0
+        group: list[Node] = []
+        chains, size = dict(self._folds), 0
         for node in list(self._graph.nodes):
             written = written_by(node)
             if written is None or any(sources_of(value) for value in written):

@@ -37,7 +37,7 @@ def _parsed(text: str) -> tuple[dict[int, ast.FunctionDef], set[tuple[object, ..
         tree = ast.parse(text)
         compiled = compile(tree, "<source>", "exec", dont_inherit=True)
     definitions = {
-        min(part.lineno for part in [node, *node.decorator_list]): node
+        min([node.lineno, *(part.lineno for part in node.decorator_list)]): node
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef)
     }
@@ -108,7 +108,7 @@ def names_reached(thing: object) -> frozenset[str]:
     if isinstance(thing, nn.Module):
         hooks = [*thing._forward_hooks.values(), *thing._forward_pre_hooks.values()]
         held = [value for value in vars(thing).values() if callable(value)]
-        return _names_reached(type(thing)).union(*map(names_reached, hooks + held))
+        return names_reached(type(thing)).union(*map(names_reached, hooks + held))
     if isinstance(thing, functools.partial):
         return names_reached(thing.func)
     if isinstance(thing, MethodType):

@@ -4,6 +4,7 @@ import ast
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -208,7 +209,8 @@ class _Frame(ast.NodeVisitor):
         for turn, item in enumerate(self.capture.contents(self.visit(iterable))):
             if turn > MAX_NODES:
                 raise Refusal(f"a loop has over {MAX_NODES} turns")
-            yield self.assign(target, item)
+            self.assign(target, item)
+            yield
 
     def visit_For(self, node: ast.For) -> None:
         for _ in self.loop(node.target, node.iter):
@@ -310,7 +312,7 @@ class _Frame(ast.NodeVisitor):
         value = self.visit(node.values[0])
         for operand in node.values[1:]:
             if isinstance(value, Node):
-                rest = self.harmless(lambda operand=operand: self.visit(operand))
+                rest = self.harmless(partial(self.visit, operand))
                 value = self.capture.add_known(either if stops_at else both, value, rest)
             elif self.capture.truth(value) == stops_at:
                 break
@@ -351,7 +353,8 @@ class _Frame(ast.NodeVisitor):
             function = Method(owner, name) if is_result else self.capture.attribute(owner, name)
         else:
             function = self.visit(node.func)
-        args, kwargs = list(self.items(node.args)), {}
+        args = list(self.items(node.args))
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             kwargs.update({keyword.arg: value} if keyword.arg else self.capture.contents(value))

@@ -43,6 +43,20 @@ Order format_order(int64_t rank, bool channels_last) {
   return channels_last ? channels_last_order(rank) : contiguous_order(rank);
 }
 
+Order checked_dims(const char* op, const char* argument, IntArrayRef dims, int64_t rank) {
+  Order checked;
+  std::vector<bool> taken(rank);
+  for (const int64_t dim : dims) {
+    TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": ", argument, " holds ", dim, ", expected ",
+                      -rank, " to ", rank - 1);
+    checked.push_back(dim < 0 ? dim + rank : dim);
+    TORCH_CHECK(!taken[checked.back()], op, ": ", argument, " is ", dims,
+                ", which names dimension ", checked.back(), " twice");
+    taken[checked.back()] = true;
+  }
+  return checked;
+}
+
 Order order_of(const Tensor& x) {
   Order order = contiguous_order(x.dim());
   const SymIntArrayRef strides = x.sym_strides();

@@ -14,6 +14,9 @@ Order contiguous_order(int64_t rank);
 Order channels_last_order(int64_t rank);
 Order format_order(int64_t rank, bool channels_last);  // one of those two
 
+// Dimensions of a tensor of that rank, counted from the front. None may be named twice.
+Order checked_dims(const char* op, const char* argument, IntArrayRef dims, int64_t rank);
+
 // The order of the strides. A tensor that broadcasts has none, and counts as contiguous.
 Order order_of(const Tensor& x);
 

@@ -51,9 +51,17 @@ inline constexpr bool kWithCuda = false;
 inline constexpr std::initializer_list<Key> kDevices = {Key::CPU};
 #endif
 
+// The CUDA kernel of every operator in a build for the CPU.
+void refuse_gpu(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
 template <auto kFunction>
 void implement(torch::Library& library, const char* name, std::initializer_list<Key> keys) {
-  for (const Key key : keys) library.impl(name, torch::dispatch(key, TORCH_FN(kFunction)));
+  for (const Key key : keys) {
+    library.impl(name, torch::dispatch(key, TORCH_FN(kFunction)));
+    if (!kWithCuda && key == Key::Meta)
+      library.impl(name, torch::dispatch(Key::CUDA,
+                                         torch::CppFunction::makeFromBoxedFunction<refuse_gpu>()));
+  }
 }
 
 // Defines an API operator: one that only fills in the arguments of others, and so takes its shape

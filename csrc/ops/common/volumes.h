@@ -9,10 +9,11 @@
 namespace myops::ops {
 
 // The internal operators take a pool's window as one list: the taps, stride, padding and dilation
-// of each spatial dimension in turn. An empty list stands for the windows of adaptive pooling.
+// of each spatial dimension in turn. An empty list, or kNoWindow, stands for the windows of
+// adaptive pooling.
 inline constexpr int64_t kWindowEntries = 4;
 
-// AOTInductor loses an empty list, so this one stands for none too.
+// AOTInductor would lose an empty list.
 inline constexpr std::array<int64_t, 1> kNoWindow = {0};
 inline bool is_window(IntArrayRef window) { return window.size() > 1; }
 

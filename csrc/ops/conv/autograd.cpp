@@ -85,8 +85,9 @@ Tensors conv_backward(Tensors gradients, Saved saved, const std::vector<bool>& n
   const Tensor& weight = saved.tensors[1];
   const SavedWindow window(saved);
   const bool transposed = saved.constants[kTransposed].toBool();
-  const bool one_input_channel = TORCH_GUARD_OR_FALSE(weight.sym_size(1).sym_eq(1));
-  if (one_input_channel && !transposed && !needed[3] &&
+  const bool is_depthwise =
+      window.get().groups > 1 && TORCH_GUARD_OR_FALSE(weight.sym_size(1).sym_eq(1));
+  if (is_depthwise && !transposed && !needed[3] &&
       (gradients.size() == 1 || !gradients[1].defined())) {
     const auto [for_x, for_weight, for_bias] =
         call(ConvGradients{{gradients[0], x, weight, window.get(), {needed[0], needed[1]}},

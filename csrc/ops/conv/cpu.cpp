@@ -31,16 +31,23 @@ struct EvenPadding {
   at::DimVector excess;  // as constant_pad_nd takes it
 };
 
+// In channels last, oneDNN never returns from a wide depthwise filter in bfloat16.
+Tensor usable_with(const Tensor& weight, const Tensor& tensor) {
+  const bool hangs =
+      weight.scalar_type() == at::kBFloat16 && weight.size(1) == 1 && weight.size(-1) > 13;
+  return hangs ? tensor.clone(at::MemoryFormat::Contiguous) : tensor;
+}
+
 Tensor forward(const Conv& conv) {
   Tensor output = conv_meta(conv);
   if (output.numel() == 0) return output;
   const Window& window = conv.window;
   const EvenPadding even(window, conv.x.dim() - 2);
   constexpr int64_t kNone = 0;
-  const Tensor sums =
-      at::convolution(even.pad(conv.x), conv.weight, if_defined(conv.bias), window.stride,
-                      even.padding, window.dilation, conv.output_padding.has_value(),
-                      conv.output_padding.value_or(kNone), window.groups);
+  const Tensor sums = at::convolution(
+      usable_with(conv.weight, even.pad(conv.x)), usable_with(conv.weight, conv.weight),
+      if_defined(conv.bias), window.stride, even.padding, window.dilation,
+      conv.output_padding.has_value(), conv.output_padding.value_or(kNone), window.groups);
   if (conv.residual.defined()) sums.add_(conv.residual);
   return conform(output, activate(sums, conv.activation, conv.slope));
 }
@@ -51,8 +58,9 @@ TensorPair backward(const ConvBackward& arguments) {
   if (gradient.numel() == 0) return zeroed(results);
   const EvenPadding even(window, x.dim() - 2);
   const auto [for_x, for_weight, for_bias] = at::convolution_backward(
-      gradient, even.pad(x), weight, std::nullopt, window.stride, even.padding, window.dilation,
-      false, 0, window.groups, {wanted[0], wanted[1], false});
+      gradient, usable_with(weight, even.pad(x)), usable_with(weight, weight), std::nullopt,
+      window.stride, even.padding, window.dilation, false, 0, window.groups,
+      {wanted[0], wanted[1], false});
   return {conform(std::get<0>(results), even.pad(for_x, -1)),
           conform(std::get<1>(results), for_weight)};
 }

@@ -18,19 +18,9 @@ Tensor permute(const Tensor& x, IntArrayRef dims) {
   const int64_t rank = x.dim();
   TORCH_CHECK(std::ssize(dims) == rank, "permute: dims is ", dims, ", expected ", rank,
               " entries, one for each dimension of x");
-  Order sources;
+  const Order sources = checked_dims("permute", "dims", dims, rank);
   c10::SymDimVector shape;
-  std::vector<bool> taken(rank);
-  for (const int64_t dim : dims) {
-    TORCH_CHECK_INDEX(-rank <= dim && dim < rank, "permute: dims holds ", dim, ", expected ", -rank,
-                      " to ", rank - 1);
-    const int64_t source = dim < 0 ? dim + rank : dim;
-    TORCH_CHECK(!taken[source], "permute: dims is ", dims, ", which names dimension ", source,
-                " twice");
-    taken[source] = true;
-    sources.push_back(source);
-    shape.push_back(x.sym_size(source));
-  }
+  for (const int64_t source : sources) shape.push_back(x.sym_size(source));
   return relayout(x, x.sym_sizes(), sources, shape, contiguous_order(rank));
 }
 

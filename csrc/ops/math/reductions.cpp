@@ -13,19 +13,10 @@ namespace {
 using OptionalType = std::optional<at::ScalarType>;
 
 // In rising order. No dimensions means all, as in torch.
-Order checked_dims(const char* op, const Tensor& x, IntArrayRef given) {
+Order reduced_dims(const char* op, const Tensor& x, IntArrayRef given) {
   if (given.empty()) return contiguous_order(x.dim());
-  const int64_t rank = std::max<int64_t>(x.dim(), 1);
-  Order dims;
-  for (const int64_t dim : given) {
-    TORCH_CHECK_INDEX(-rank <= dim && dim < rank, op, ": dim holds ", dim, ", expected ", -rank,
-                      " to ", rank - 1);
-    dims.push_back((dim + rank) % rank);
-  }
+  Order dims = checked_dims(op, "dim", given, std::max<int64_t>(x.dim(), 1));
   std::ranges::sort(dims);
-  const auto* const repeated = std::ranges::adjacent_find(dims);
-  TORCH_CHECK(repeated == dims.end(), op, ": dim is ", given, ", which names dimension ", *repeated,
-              " twice");
   return x.dim() == 0 ? Order() : dims;
 }
 
@@ -39,7 +30,7 @@ at::ScalarType result_type(const Tensor& x, bool mean) {
 template <bool kMean>
 Tensor raw(const Tensor& x, IntArrayRef dim, bool keepdim, bool reduce_all, OptionalType dtype) {
   const char* const op = kMean ? "mean" : "sum";
-  const Order dims = checked_dims(op, x, reduce_all ? IntArrayRef() : dim);
+  const Order dims = reduced_dims(op, x, reduce_all ? IntArrayRef() : dim);
   const at::ScalarType type = dtype.value_or(result_type(x, kMean));
   check_real(op, "x", x.scalar_type());
   check_real(op, "the result", type);
