@@ -1,8 +1,10 @@
 """Tuning, tuning files, and the limits on plans and workspace."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -152,3 +154,23 @@ def test_out_of_memory_moves_on_to_a_smaller_plan(cache):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
+def test_a_mutated_file_is_read_or_refused(tmp_path):
+    rng, path, outcomes = Random(0), tmp_path / "tuning.json", Counter()
+    pieces = [b"", b"[" * 5000, b"9" * 5000, b"\\ud800", b"\xff", b'"', b"null", b"/", b"-"]
+    for _ in range(2000):
+        data = bytearray(json.dumps(VERSION_1).encode())
+        for _ in range(rng.randint(1, 3)):
+            start = rng.randrange(len(data))
+            data[start : start + rng.randint(0, 4)] = rng.choice(pieces)
+        path.write_bytes(data)
+        try:
+            routes = conv_cache._read(path)["routes"]
+        except ValueError as error:
+            outcomes["refused"] += str(path) in str(error)
+        else:
+            engines = [route.partition("/")[2] or "0" for route in routes.values()]
+            outcomes["read"] += all(0 <= int(engine) < 2**31 for engine in engines)
+    assert outcomes.total() == 2000
+    assert min(outcomes["read"], outcomes["refused"]) > 100

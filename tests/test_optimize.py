@@ -2,8 +2,12 @@
 
 import copy
 import io
+import math
 import random
+import threading
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +15,7 @@ from networks import Small, assert_acts_alike, randomise_norms
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import torch_ops
 
@@ -177,6 +182,86 @@ class HasItsListChanged(Base):
         return torch.cat(items)
 
 
+class HoldsAClosure(Base):
+    def __init__(self):
+        super().__init__()
+        self.shortcut = lambda x: self.norm(self.a(x))
+
+    def forward(self, x):
+        return self.b(x) + self.shortcut(x)
+
+
+class ReadsWhatItsHooksWrite(Base):
+    def __init__(self):
+        super().__init__()
+        self.features, self.last = {}, None
+        self.a.register_forward_hook(partial(self.save, "a"))
+        self.b.register_forward_hook(lambda module, args, output: setattr(self, "last", output))
+
+    def save(self, name, module, args, output):
+        self.features[name] = output
+
+    def forward(self, x):
+        return self.b(self.a(x)) * 2, self.features["a"], self.last
+
+
+class WritesThroughAFlattening(Base):
+    def forward(self, x):
+        y = self.b(self.a(x))
+        y.flatten(1)[:, :10] = 0
+        return y
+
+
+class WritesToAContiguousCopy(Base):
+    def forward(self, x):
+        y = self.b(self.a(x))
+        pixels = y.permute(0, 2, 3, 1).contiguous()
+        pixels[..., :2] = 0
+        return y, pixels
+
+
+class ComparesTypes(Base):
+    def forward(self, x):
+        return [child(x) for child in self.children() if type(child) is nn.Conv2d]
+
+
+class SlicesAndIterates(Base):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(self.a, self.norm, self.b)
+
+    def forward(self, x):
+        rest = enumerate(self.layers[1:])
+        x = next(rest)[1](x)
+        for _, layer in rest:
+            x = layer(x)
+        return x
+
+
+class PassesOnASlice(SlicesAndIterates):
+    def forward(self, x):
+        return checkpoint(self.layers[:2], x, use_reentrant=False)
+
+
+class ViewsInAStaticMethod(Base):
+    @staticmethod
+    def flat(y):
+        return y.view(len(y), -1)
+
+    def forward(self, x):
+        return self.flat(self.b(self.a(x)))
+
+
+class UsesNumbers(Base):
+    def __init__(self):
+        super().__init__()
+        self.pool, self.lock = nn.MaxPool2d(np.int64(2)), threading.Lock()
+
+    def forward(self, x):
+        height, width = map(int, x.shape[2:])
+        return self.pool(self.a(x) + math.log(x.size(1))) / height / width
+
+
 class Doubling(nn.Conv2d):
     def forward(self, x):
         return super().forward(x) * 2
@@ -196,6 +281,7 @@ BUILDERS = [
     Base,
     *(cls for cls in Base.__subclasses__()),
     ViewsAfterAChild,
+    PassesOnASlice,
     changed(lambda m: m.a.register_forward_hook(lambda module, args, output: output * 3)),
     changed(lambda m: m.norm.register_forward_pre_hook(lambda module, args: args[0] + 1)),
     changed(lambda m: m.b.register_full_backward_hook(lambda module, gx, gy: (gx[0] * 2,))),
@@ -348,12 +434,24 @@ def test_hooks_record_into_the_users_own_object():
     assert len(recorder) == 1 + 5
 
 
-def test_results_have_torchs_layout():
-    model, x = Base().eval(), torch.randn(IMAGE)
+class ReturnsViews(Base):
+    def forward(self, x):
+        y = self.b(self.a(x))
+        return y, y[0], {"tokens": y.flatten(2).transpose(1, 2)}
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_results_have_torchs_layout(layout):
+    model, x = nn.Sequential(ReturnsViews()), torch.randn(IMAGE).contiguous(memory_format=layout)
     fast = torch_ops.optimize(model)
-    for layout in (torch.contiguous_format, torch.channels_last):
-        given = x.contiguous(memory_format=layout)
-        assert fast(given).stride() == model(given).stride()
+    for each in (fast, fast[0]):
+        assert_close(each(x), model(x), check_stride=True)
+
+
+def test_pools_of_integers():
+    model = nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(2))
+    x = torch.randint(-99, 99, IMAGE)
+    assert_close(torch_ops.optimize(model)(x), model(x))
 
 
 def test_bad_input_is_still_refused():

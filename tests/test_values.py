@@ -1,5 +1,6 @@
 """Every operator gives torch's values and layouts, for any dtype and any strides."""
 
+import contextlib
 from random import Random
 
 import pytest
@@ -88,3 +89,20 @@ def test_errors_name_the_operator_and_the_cause(op, case, where):
     case, message = case
     with pytest.raises((RuntimeError, IndexError), match=f"^{op.name}: .*{message}"):
         op.ours(case)(*case.tensors(device=where))
+
+
+@each_small_case
+def test_absurd_arguments_crash_nothing(op, case, device):
+    tensors = case.tensors(device=device)
+    expected = op.ours(case)(*tensors)
+    for name, value in case.arguments.items():
+        entry = value[0] if isinstance(value, list | tuple) and value else value
+        absurd = {
+            int: [-(2**63), -1, 0, 2**31, 2**62, 2**63 - 1, 2**64],
+            float: [float("nan"), float("inf"), -1.0, 0.0, 1e30],
+            str: ["", "\0", "a " * 100_000],
+        }.get(type(entry), [])
+        for bad in [*absurd, *([each] * 2 for each in absurd), [1] * 1000, None]:
+            with contextlib.suppress(RuntimeError, IndexError, TypeError, ValueError):
+                op.ours(Case(case.shapes, **case.arguments | {name: bad}))(*tensors)
+    assert_same(op.ours(case)(*tensors), expected)

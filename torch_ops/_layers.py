@@ -47,7 +47,12 @@ def _fold_norms(weights: Sequence[Tensor], *rest: Any) -> Any:
 
 
 def as_batch(x: Tensor, dims: int) -> Tensor:
-    """torch's pools also take a single sample, which ours would mistake for a lower rank."""
+    """torch's pools also take a single sample, which ours would mistake for a lower rank.
+
+    On the CPU they take integers too.
+    """
+    if not x.is_floating_point() and not x.is_cuda:
+        x = x.double()
     if x.dim() == dims + 2:
         return x
     if x.dim() != dims + 1:
@@ -58,6 +63,8 @@ def as_batch(x: Tensor, dims: int) -> Tensor:
 
 
 def batched_like(result: Tensor, x: Tensor) -> Tensor:
+    if result.is_floating_point() and not x.is_floating_point():
+        result = result.to(x.dtype)
     return result if result.dim() == x.dim() else result.squeeze(0)
 
 

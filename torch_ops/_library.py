@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-REBUILD = "Run `pip install --no-build-isolation --no-deps --force-reinstall .` in myops' source."
+REBUILD = "Run `pip install --no-deps --force-reinstall --no-cache-dir .` in myops' source."
 
 
 def check_build(record: Path, running: str) -> None:

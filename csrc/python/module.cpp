@@ -53,6 +53,17 @@ Tensor of_operands(const PythonOperand& x, const PythonOperand& y) {
   return kOperator(std::visit(converted, x), std::visit(converted, y));
 }
 
+// torch's own conversion of a list refuses numpy's integers.
+template <class T>
+using FromPython =
+    std::conditional_t<std::is_same_v<T, IntArrayRef>, const std::vector<int64_t>&, T>;
+
+template <class Result, class... Arguments>
+auto from_python(Result (&function)(Arguments...)) {
+  return
+      [&function](FromPython<Arguments>... arguments) -> Result { return function(arguments...); };
+}
+
 // Calls `function` without running any of our kernels, and lists those it would have run.
 py::list dry_run(const py::function& function) {
   const myops::plan::DryRun run;
@@ -92,7 +103,8 @@ void define_conv_cache(py::module_ module) {
 
 PYBIND11_MODULE(_C, module) {
   const auto define = [&](const char* name, auto& function, auto... argument_names) {
-    module.def(name, torch::wrap_pybind_function_no_gil(function), py::arg(argument_names)...);
+    module.def(name, torch::wrap_pybind_function_no_gil(from_python(function)),
+               py::arg(argument_names)...);
   };
   define("permute", myops::permute, "x", "dims");
   define("rearrange", rearrange, "x", "pattern", "axes", "sizes");

@@ -1,23 +1,19 @@
 """One call that moves a whole model to myops."""
 
-import copy
 from collections.abc import Iterator
-from types import MethodType
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from torch_ops import nn as ours
 from torch_ops._optimize import rewrite
-from torch_ops._optimize.layout import sees_strides
+from torch_ops._optimize.copying import Model, copied
 from torch_ops._optimize.planned import Plans, is_planned, planned_class, prepare
 from torch_ops._optimize.rewrite import Note
-from torch_ops._optimize.source import names_reached, package_of
-
-Model = TypeVar("Model", bound=nn.Module)
+from torch_ops._optimize.source import names_reached, package_of, tests_types
 
 _REPLACEMENTS: dict[type, type[nn.Module]] = {
     getattr(nn, name): cls
@@ -25,7 +21,6 @@ _REPLACEMENTS: dict[type, type[nn.Module]] = {
     if isinstance(cls, type) and package_of(cls) == "torch_ops" and hasattr(nn, name)
 }
 _FUSED = (*_REPLACEMENTS, nn.modules.batchnorm._BatchNorm, nn.LayerNorm)
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
 class Report(list[Note]):
@@ -36,21 +31,6 @@ class Report(list[Note]):
         verbs = {True: "replaced", False: "left    "}
         lines = (f"{verbs[n.replaced]}  {n.module or '.':{width}}  {n.text}" for n in self)
         return "\n".join(lines)
-
-
-def _copied(model: Model) -> Model:
-    """Hooks stay the user's own objects, so that whatever they record still arrives."""
-    modules = {id(module): module for module in model.modules()}
-    memo: dict[int, Any] = {}
-    for module in modules.values():
-        for hook in (hook for name in _HOOKS for hook in getattr(module, name).values()):
-            owner = hook.__self__ if isinstance(hook, MethodType) else hook
-            if id(owner) not in modules:
-                memo[id(hook)] = hook
-        for value in vars(module).values():
-            if isinstance(value, Tensor) and not value.is_leaf:  # as weight_norm leaves them
-                memo[id(value)] = value.detach().clone()
-    return copy.deepcopy(model, memo)
 
 
 def _obstacle(module: nn.Module) -> str:
@@ -77,10 +57,16 @@ def _has_work(module: nn.Module) -> bool:
     )
 
 
-def _convert(module: nn.Module, restores: str) -> None:
+def _with_members(module: nn.Module) -> Iterator[nn.Module]:
+    """A module and its children, looking through containers."""
+    yield module
+    for child in module.children():
+        is_container = isinstance(child, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+        yield from _with_members(child) if is_container else [child]
+
+
+def _convert(module: nn.Module, restores: bool) -> None:
     cls: Any = type(module)
-    if _obstacle(module) or is_planned(module):
-        return
     if cls in _REPLACEMENTS:
         module.__class__ = _REPLACEMENTS[cls]
     elif cls.forward is not nn.Module.forward and _has_work(module):
@@ -90,25 +76,25 @@ def _convert(module: nn.Module, restores: str) -> None:
             vars(module)["_plans"] = Plans(restores)
 
 
-def _prepared(module: nn.Module, path: str, seen: set[int]) -> Iterator[Note]:
+def _prepared(module: nn.Module, path: str, obstacles: dict[int, str]) -> Iterator[Note]:
     """Plans for the outermost modules that can have one, and says what happened."""
-    if id(module) in seen:
+    obstacle = obstacles.pop(id(module), None)
+    if obstacle is None:  # it is shared, and has been seen
         return
-    seen.add(id(module))
     called = [name for name, _ in module.named_children()]
     if is_planned(module):
         plan = prepare(module)
         called = plan.called
         for note in plan.notes:
             yield Note(f"{path}.{note.module}".strip("."), note.replaced, note.text)
-    elif obstacle := _obstacle(module):
+    elif obstacle:
         yield Note(path, False, obstacle)
     elif package_of(type(module)) == "torch_ops":
         yield Note(path, True, f"torch_ops.nn.{type(module).__name__}")
     below = dict(module.named_modules(remove_duplicate=False))
     for name in called:
         if name in below:
-            yield from _prepared(below[name], f"{path}.{name}".strip("."), seen)
+            yield from _prepared(below[name], f"{path}.{name}".strip("."), obstacles)
 
 
 @overload
@@ -124,12 +110,15 @@ def optimize(model: Model, report: bool = False) -> Model | tuple[Model, Report]
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize: model is a {type(model).__name__}, expected a torch.nn.Module")
-    fast = _copied(model)
-    # Between modules, channels last is left in place if no code in the model can tell.
-    restores = "planned" if sees_strides(fast) else "scripted"
+    fast = copied(model)
     weights = [weight for weight in fast.parameters() if not nn.parameter.is_lazy(weight)]
     chosen = any(w.dim() > 3 and w.stride(1) == 1 and not w.is_contiguous() for w in weights)
+    obstacles = {id(module): _obstacle(module) for module in fast.modules()}
     for module in fast.modules():
-        _convert(module, "never" if chosen else ("always" if module is fast else restores))
-    notes = Report(_prepared(fast, "", set()))
+        for member in _with_members(module) if tests_types(module) else ():
+            obstacles[id(member)] = "a forward may test its exact type"
+    for module in fast.modules():
+        if not obstacles[id(module)] and not is_planned(module):
+            _convert(module, restores=not chosen)
+    notes = Report(_prepared(fast, "", obstacles))
     return (fast, notes) if report else fast

@@ -82,7 +82,10 @@ def describe(node: Node) -> None:
     elif node.target is operator.getitem:
         gives_tensor = is_tensor(node.args[0])
     else:
-        gives_tensor = first is not None and _returns_tensor(name)
+        is_torchs = (
+            is_tensor(first) if node.op == "call_method" else is_tensor_function(node.target)
+        )
+        gives_tensor = is_torchs and first is not None and _returns_tensor(name)
         if "max_pool" in name:
             gives_tensor = name.endswith("d") and not bound_pool(node, name)["return_indices"]
     written = [value for value in _written_by(node, name) if value is not None]

@@ -26,7 +26,7 @@ from torch_ops._optimize.state import Ref, State, is_simple
 MAX_NODES = 50_000
 MAX_DEPTH = 40
 
-_STRUCTURAL = {len, list, tuple, dict, OrderedDict, enumerate, zip, reversed}
+_STRUCTURAL = {len, list, tuple, dict, OrderedDict, enumerate, zip, reversed, iter, next}
 _NUMERIC = {range, int, float, bool, str, abs, min, max, sum, round, any, all, divmod, slice}
 _CONTAINER_METHODS = {"append", "extend", "insert", "pop", "copy", "items", "keys", "values", "get"}
 _DROPOUTS = {F.dropout, F.dropout2d, F.alpha_dropout, F.feature_alpha_dropout}
@@ -45,6 +45,10 @@ class Method:
 class Super:
     owner: Ref
     start: type
+
+
+class Slice(list[Any]):
+    """Some of a container's modules, which stand for a new container only in a loop or index."""
 
 
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
@@ -68,10 +72,10 @@ class Capture:
     """The graph so far, and the meaning of each call that goes into it."""
 
     def __init__(
-        self, follow: "Callable[[Capture, FunctionType, Sequence[Any], Any], Any]", for_script: bool
+        self, follow: "Callable[[Capture, FunctionType, Sequence[Any], Any], Any]", state: State
     ) -> None:
         self.graph = Graph()
-        self.state = State(for_script)
+        self.state = state
         self._follow = follow
         self._nodes: list[Node] = []
         self._modules = [Place()]
@@ -100,7 +104,7 @@ class Capture:
         parts = [*parts_of(tuple(args)), *parts_of(tuple(dict(kwargs or {}).values()))]
         self._given_away.update((id(p), p) for p in parts if isinstance(p, list | dict))
         owners = [part.owner if isinstance(part, Method) else part for part in parts]
-        self.state.expose([owner for owner in owners if isinstance(owner, Ref)])
+        self.state.expose([target, *(o.value if isinstance(o, Ref) else o for o in owners)])
         return node
 
     def since(self, count: int) -> list[Node]:
@@ -134,7 +138,9 @@ class Capture:
             return type(value)(map(self.operand, value))
         if type(value) is dict and all(map(is_simple, value)):
             return {key: self.operand(item) for key, item in value.items()}
-        if isinstance(value, Super | dict | Iterator) or type(value).__name__.startswith("dict_"):
+        if isinstance(value, Super | Slice | dict | Iterator) or type(value).__name__.startswith(
+            "dict_"
+        ):
             raise Refusal(f"it passes on a {type(value).__name__}")
         return value
 
@@ -212,8 +218,9 @@ class Capture:
             return self.state.read(owner, member, Place.ATTRIBUTE, name)
         if isinstance(owner.value, dict | list):
             return Method(owner, name)
-        # A property, such as a parametrized weight.
-        return self.add("call_function", getattr, (owner, name))
+        is_parametrized = name in getattr(owner.value, "parametrizations", ())
+        add = self.add if is_parametrized else self.add_unknown
+        return add("call_function", getattr, (owner, name))
 
     def follow(self, function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Adds a function's own calls. If it refuses, the graph and arguments are as they were."""
@@ -266,7 +273,7 @@ class Capture:
         owner, name = method.owner, method.name
         if method.function is nn.Module.children:
             named = self.contents(self.attribute(owner, "_modules"))
-            return list({id(ref.value): ref for ref in named.values() if ref is not None}.values())
+            return iter({id(ref.value): ref for ref in named.values() if ref is not None}.values())
         is_view = name in ("items", "keys", "values", "get") and isinstance(owner, Ref)
         if is_view and (method.function is None or package_of(method.function) == "torch"):
             owner = self.contents(owner)
@@ -290,6 +297,8 @@ class Capture:
         return not any(isinstance(value, Node | Ref) for value in values)
 
     def _is_instance(self, value: Any, classes: Any) -> bool:
+        if isinstance(value, Slice):
+            raise Refusal("it tests the type of a slice of modules")
         known: Any = type(value.value if isinstance(value, Ref) else value)
         if isinstance(value, Node):
             known = value.meta.get("type")
@@ -312,8 +321,7 @@ class Capture:
                 return found
             return self.attribute(owner, name) if found else default[0]
         if function in _STRUCTURAL and not any(isinstance(value, Node) for value in args):
-            result = function(*map(self.contents, args), **kwargs)
-            return list(result) if isinstance(result, Iterator) else result
+            return function(*map(self.contents, args), **kwargs)
         if function in _STRUCTURAL - {len, list, tuple}:
             raise Refusal("a branch or loop depends on the input")
         args = self._plain(tuple(args))

@@ -8,16 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Node, Proxy, map_arg
+from torch.fx import Proxy
 
-from torch_ops._optimize.calls import is_tensor
 from torch_ops._optimize.capture import Capture
 from torch_ops._optimize.chains import ChainFinder
 from torch_ops._optimize.code import Place, Program
-from torch_ops._optimize.layout import choose_channels_last, restored
+from torch_ops._optimize.layout import choose_channels_last, restore_results
 from torch_ops._optimize.rewrite import Note, Rewriter
 from torch_ops._optimize.source import Refusal
-from torch_ops._optimize.state import Ref
+from torch_ops._optimize.state import Ref, State
 from torch_ops._optimize.syntax import follow
 
 # Stands for any tensor among the arguments of a capture.
@@ -28,7 +27,6 @@ ANY_TENSOR = torch.empty(0, device="meta")
 class Plan:
     holds: Callable[[nn.Module, Sequence[Any], Mapping[str, Any]], bool]
     run: Callable[..., Any] | None  # None if the module's own forward is as good
-    channels_last: bool
     notes: list[Note]
     called: list[str]  # the paths of the modules that run as they are
 
@@ -45,10 +43,10 @@ def required_tensors(forward: Callable[..., Any]) -> list[str]:
 
 
 class _Builder:
-    def __init__(self, module: nn.Module, for_script: bool) -> None:
+    def __init__(self, module: nn.Module, restores: bool, for_script: bool) -> None:
         self.root = Ref(module, Place(), module)
-        self.capture = Capture(follow, for_script)
-        self.channels_last = False
+        self.capture = Capture(follow, State(module, for_script))
+        self.restores = restores
         self.notes: list[Note] = []
 
     def input(self, expression: str, value: Any) -> Any:
@@ -81,23 +79,27 @@ class _Builder:
         except Refusal as refusal:
             self.notes = [Note("", False, f"its forward runs as it is, because {refusal}")]
             return False
-        self.channels_last, objection = choose_channels_last(capture.graph)
-        rewriter = Rewriter(
-            capture.graph, ChainFinder(capture.state, inference), self.channels_last
-        )
+        channels_last, objection = choose_channels_last(capture.graph)
+        if channels_last and self.restores:
+            restore_results(capture.graph, capture.state.for_script)
+        rewriter = Rewriter(capture.graph, ChainFinder(capture.state, inference), channels_last)
         rewriter.run()
         self.notes = rewriter.notes
-        if objection or self.channels_last:
+        if objection or channels_last:
             text = f"it keeps its layout, because {objection}" if objection else "channels last"
-            self.notes.insert(0, Note("", self.channels_last, text))
+            self.notes.insert(0, Note("", channels_last, text))
         return any(note.replaced for note in self.notes)
 
 
 def make_plan(
-    module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], inference: bool | None = None
+    module: nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    restores: bool,
+    inference: bool | None = None,
 ) -> Plan:
     """`inference` says whether to plan for that, or else the present grad mode does."""
-    builder = _Builder(module, for_script=False)
+    builder = _Builder(module, restores, for_script=False)
     state = builder.capture.state
     state.expect("len(args)", len(args))
     state.expect("list(kwargs)", list(kwargs))
@@ -115,7 +117,7 @@ def make_plan(
     checks = ["try:", *(f"    {line}" for line in state.guard.lines)]
     checks += ["except (AttributeError, LookupError):", "    return False", "return True"]
     holds = state.guard.compiled("holds", checks)
-    return Plan(holds, run, builder.channels_last, builder.notes, called)
+    return Plan(holds, run, builder.notes, called)
 
 
 def script_methods(
@@ -131,20 +133,10 @@ def script_methods(
         or len(inspect.signature(forward).parameters) != len(names) + 1
     ):
         return {}
-    builder = _Builder(module, for_script=True)
+    builder = _Builder(module, restores, for_script=True)
     if not builder.build(dict.fromkeys(names, ANY_TENSOR), {}, inference=not module.training):
         return {}
     graph = builder.capture.graph
-    if builder.channels_last and restores:
-        first, output = next(iter(graph.nodes)), graph.output_node()
-        ends = [output, *(node for node in output.all_input_nodes if node.target.__class__ is type)]
-
-        def restore(node: Node) -> Node:
-            return graph.call_function(restored, (node, first)) if is_tensor(node) else node
-
-        for end in ends:
-            with graph.inserting_before(end):
-                end.args = map_arg(end.args, restore)
     parameters = ", ".join(["self", *names])
     program, choice = Program(parameters, for_script=True), Program(parameters, for_script=True)
     program.add_graph(graph)

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
 
-from torch_ops._optimize.layout import all_restored
 from torch_ops._optimize.plan import ANY_TENSOR, Plan, make_plan, required_tensors, script_methods
 
 MAX_PLANS = 8  # of one module; state that keeps changing is not worth following
@@ -19,13 +18,9 @@ _SCRIPTED = itertools.count()
 
 
 class Plans:
-    """What a planned module keeps.
+    """What a planned module keeps. Unless it `restores`, the user has chosen channels last."""
 
-    `restores` says when its results go back to planes: "always"; if its plan changed the layout,
-    "planned"; only under TorchScript, "scripted"; or "never", as the user chose channels last.
-    """
-
-    def __init__(self, restores: str = "planned") -> None:
+    def __init__(self, restores: bool) -> None:
         self.restores = restores
         self.made: list[Plan] = []
 
@@ -47,7 +42,7 @@ class Plans:
                 return plan
         if len(self.made) >= MAX_PLANS or torch.compiler.is_dynamo_compiling():
             return None
-        self.made.append(plan := make_plan(module, args, kwargs))
+        self.made.append(plan := make_plan(module, args, kwargs, self.restores))
         return plan
 
 
@@ -65,7 +60,7 @@ def prepare(module: Any) -> Plan:
         try:
             for each, mode in zip(modules, modes, strict=True):
                 each.training = mode
-            made.append(make_plan(module, args, {}, inference=True))
+            made.append(make_plan(module, args, {}, module._plans.restores, inference=True))
         finally:
             for each, mode in zip(modules, present, strict=True):
                 each.training = mode
@@ -81,9 +76,18 @@ def _reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
     return _new, (self._unplanned,), self.__getstate__()
 
 
+class _Unannounced:
+    """A base class that registers its subclasses is not told of ours."""
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
 def _subclass(base: type, members: dict[str, Any], suffix: str = "") -> type:
     members = members | {"__module__": base.__module__, "__qualname__": base.__qualname__ + suffix}
-    return types.new_class(base.__name__ + suffix, (base,), {}, lambda body: body.update(members))
+    return types.new_class(
+        base.__name__ + suffix, (_Unannounced, base), {}, lambda body: body.update(members)
+    )
 
 
 def _scriptable(module: Any, depth: float = 0) -> Any:
@@ -97,11 +101,7 @@ def _scriptable(module: Any, depth: float = 0) -> Any:
     methods = {}
     if is_planned(module):
         base = module._unplanned
-        methods = (
-            script_methods(module, base.forward, module._plans.restores != "never")
-            if depth <= 0
-            else {}
-        )
+        methods = script_methods(module, base.forward, module._plans.restores) if depth <= 0 else {}
     # TorchScript tells classes apart by name.
     view: nn.Module = base.__new__(
         _subclass(base, methods, f"_{next(_SCRIPTED)}") if methods else base
@@ -125,18 +125,12 @@ def planned_class(base: type[nn.Module]) -> Any:
     own_forward = base.forward
 
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        # A module that the class has made itself, such as a slice of a Sequential, has none.
         plans = self.__dict__.get("_plans")
-        if plans is None:  # made by the class itself, as a slice of a Sequential is
-            return own_forward(self, *args, **kwargs)
-        plan = plans.find(self, args, kwargs)
+        plan = None if plans is None else plans.find(self, args, kwargs)
         if plan is None or plan.run is None:
-            results = own_forward(self, *args, **kwargs)
-        else:
-            results = plan.run(self, args, kwargs)
-        changed = plan is not None and plan.channels_last
-        if plans.restores == "always" or (changed and plans.restores == "planned"):
-            return all_restored(results, (*args, *kwargs.values()))
-        return results
+            return own_forward(self, *args, **kwargs)
+        return plan.run(self, args, kwargs)
 
     # torch.compile limits how often it compiles one code object.
     forward.__code__ = forward.__code__.replace()

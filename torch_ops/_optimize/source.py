@@ -1,7 +1,9 @@
 """What can be told about Python code without running it."""
 
 import ast
+import dis
 import functools
+import inspect
 import linecache
 import sys
 import warnings
@@ -9,6 +11,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 
 from torch import nn
+
+from torch_ops._optimize.copying import callables_of
 
 _LIBRARIES = {"torch", "torch_ops", "numpy", *sys.stdlib_module_names}
 
@@ -106,9 +110,7 @@ def names_reached(thing: object) -> frozenset[str]:
     Code in torch, numpy and the standard library is left out.
     """
     if isinstance(thing, nn.Module):
-        hooks = [*thing._forward_hooks.values(), *thing._forward_pre_hooks.values()]
-        held = [value for value in vars(thing).values() if callable(value)]
-        return names_reached(type(thing)).union(*map(names_reached, hooks + held))
+        return names_reached(type(thing)).union(*map(names_reached, callables_of(thing)))
     if isinstance(thing, functools.partial):
         return names_reached(thing.func)
     if isinstance(thing, MethodType):
@@ -116,3 +118,26 @@ def names_reached(thing: object) -> frozenset[str]:
     if isinstance(owner := getattr(thing, "__self__", None), type):  # a Function's apply
         return _names_reached(owner)
     return _names_reached(thing if isinstance(thing, FunctionType | type) else type(thing))
+
+
+def tests_types(module: nn.Module) -> bool:
+    """Whether a forward, or a method that it names, uses a type for more than its name."""
+    waiting, seen = ["forward"], set()
+    while waiting:
+        seen.add(name := waiting.pop())
+        method = inspect.unwrap(getattr(type(module), name, len))
+        if not isinstance(method, FunctionType) or _is_library(method):
+            continue
+        for code in _nested(method.__code__):
+            waiting += set(code.co_names) - seen
+            steps = (
+                list(dis.get_instructions(code)) if {"type", "__class__"} & {*code.co_names} else []
+            )
+            for i, step in enumerate(steps):
+                is_type = (step.opname, step.argval) in (
+                    ("LOAD_GLOBAL", "type"),
+                    ("LOAD_ATTR", "__class__"),
+                )
+                if is_type and all(later.argval != "__name__" for later in steps[i : i + 6]):
+                    return True
+    return False

@@ -1,6 +1,7 @@
 """Reading a model's state during capture, and the guard that checks it before each run."""
 
 import enum
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,18 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from torch_ops._optimize.code import Place, Program
+from torch_ops._optimize.copying import HOOKS, callables_of, parts_of_model, reaches
 from torch_ops._optimize.source import Refusal
 
 _SIMPLE = (bool, int, float, str, type(None), type(...), torch.dtype, torch.device, enum.Enum)
 _CODE = (FunctionType, BuiltinFunctionType, ModuleType, type)
 _REGISTRIES = "_parameters", "_buffers", "_modules"
-_WATCHERS = (
-    "_forward_hooks",
-    "_forward_pre_hooks",
-    "_backward_hooks",
-    "_backward_pre_hooks",
-    "_compiled_call_impl",
-)
+_WATCHERS = *HOOKS, "_compiled_call_impl"
 
 
 def is_simple(value: object) -> bool:
@@ -43,7 +39,8 @@ class Ref:
 class State:
     """Every method adds to the guard what its answer depends on."""
 
-    def __init__(self, for_script: bool) -> None:
+    def __init__(self, root: nn.Module, for_script: bool) -> None:
+        self._root = root
         self.for_script = for_script
         self.modes: dict[Place, bool] = {}  # each `training` flag that was read
         self.guard = Program("self, args, kwargs")
@@ -62,12 +59,17 @@ class State:
     def name_of(self, ref: Ref) -> str:
         return self.guard.fetch(ref.place)
 
-    def expose(self, refs: list[Ref]) -> None:
+    @functools.cached_property
+    def _parts(self) -> set[int]:
+        return parts_of_model(self._root)
+
+    def expose(self, values: list[Any]) -> None:
         """Code that was not captured may change these, and any global, after the guard has run."""
-        trees = [ref.value.modules() for ref in refs if isinstance(ref.value, nn.Module)]
-        self.exposed = (self.exposed or frozenset()).union(
-            *(map(id, tree) for tree in trees), [id(ref.value) for ref in refs]
-        )
+        modules = [m for value in values if isinstance(value, nn.Module) for m in value.modules()]
+        functions = [*values, *(function for m in modules for function in callables_of(m))]
+        if any(reaches(function, self._parts) for function in functions):
+            modules += self._root.modules()
+        self.exposed = (self.exposed or frozenset()).union(map(id, modules + values))
 
     def _check_settled(self, ref: Ref) -> None:
         if self.exposed is None:

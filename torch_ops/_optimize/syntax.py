@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import Node
 
 from torch_ops._optimize import calls
-from torch_ops._optimize.capture import MAX_NODES, Capture, Method, Super, parts_of
+from torch_ops._optimize.capture import MAX_NODES, Capture, Method, Slice, Super, parts_of
 from torch_ops._optimize.code import COMPARISONS, both, either, raise_if
 from torch_ops._optimize.source import Refusal, definition_of
 from torch_ops._optimize.state import Ref, is_simple
@@ -135,10 +135,9 @@ class _Frame(ast.NodeVisitor):
             count = len(target.elts)
             if isinstance(value, Node):
                 add = self.capture.add_known
+                value = value if calls.name_of(value) else add(list, value)
                 wrong = add(operator.ne, add(len, value), count)
                 add(raise_if, wrong, ValueError, f"expected {count} values to unpack")
-                if calls.name_of(value) == "":
-                    value = add(list, value)
                 value = [add(operator.getitem, value, i) for i in range(count)]
             for part, item in zip(target.elts, self.capture.contents(value), strict=True):
                 self.assign(part, item)
@@ -278,7 +277,11 @@ class _Frame(ast.NodeVisitor):
         container, index = self.visit(node.value), self.visit(node.slice)
         if isinstance(container, Node):
             return self.capture.add_known(operator.getitem, container, index)
-        return self.capture.contents(container)[self.capture.contents(index)]
+        item = self.capture.contents(container)[self.capture.contents(index)]
+        of_modules = isinstance(container, Slice) or (
+            isinstance(container, Ref) and container.value is container.module
+        )
+        return Slice(item) if of_modules and isinstance(index, slice) else item
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         template, values = "", []
