@@ -57,11 +57,11 @@ def time_step(step: Step, device: str, steps: int = 5) -> Timing:
 
 def steps_of(network: Network, device: str, with_compile: bool) -> tuple[dict[str, Step], float]:
     """Inference in bfloat16 and training under autocast, channels last; and optimize's time."""
-    model = network.build().to(device)
+    model: Any = network.build().to(device)
     x = torch.randn(network.batch if device == "cuda" else 2, *network.sample, device=device)
     if x.dim() > 3 and x.size(1) == 3:
         layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-        model, x = model.to(memory_format=layout), x.to(memory_format=layout)  # type: ignore[call-overload]
+        model, x = model.to(memory_format=layout), x.to(memory_format=layout)
     frozen, half = copy.deepcopy(model).eval().bfloat16(), x.bfloat16()
     start = time.perf_counter()
     fast = torch_ops.optimize(frozen)

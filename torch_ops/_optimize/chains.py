@@ -19,7 +19,8 @@ DEFAULT_SLOPE = 0.01
 
 def is_inference() -> bool:
     """Whether to fold. Both forms of a graph have the right gradients, and this only picks one."""
-    return not torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return bool(is_recorded or not torch.is_grad_enabled())
 
 
 def is_autocast() -> bool:
