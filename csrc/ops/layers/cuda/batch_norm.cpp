@@ -14,12 +14,12 @@ using plan::Activation;
 
 // What backward has. `y` is defined if a residual came before an activation.
 struct Kept {
-  explicit Kept(const Saved& saved)
-      : x(saved.tensors[0]),
-        weight(saved.tensors[1]),
-        bias(saved.tensors[2]),
-        y(saved.tensors[3]),
-        states(saved.tensors[4]),
+  explicit Kept(Saved saved)
+      : x(std::move(saved.tensors[0])),
+        weight(std::move(saved.tensors[1])),
+        bias(std::move(saved.tensors[2])),
+        y(std::move(saved.tensors[3])),
+        states(std::move(saved.tensors[4])),
         activation(static_cast<Activation>(saved.constants[0].toInt())),
         slope(saved.constants[1].toDouble()),
         training(saved.constants[2].toBool()),
@@ -88,7 +88,7 @@ Tensors gradients_by_aten(const Tensor& gradient, const Kept& kept) {
 }
 
 Tensors backward(Tensors gradients, Saved saved, const std::vector<bool>& needed) {
-  const Kept kept(saved);
+  const Kept kept(std::move(saved));
   if (at::GradMode::is_enabled() || !are_plain_on_gpu({gradients[0], kept.x})) {
     Tensors results = gradients_by_aten(gradients[0], kept);
     for (size_t i = 0; i < results.size(); ++i) {
