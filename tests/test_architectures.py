@@ -52,7 +52,7 @@ def check(model, x):
             in_float64, ours, native = (
                 relative_error(flat(r), flat(results[-1])) for r in results[:3]
             )
-            assert in_float64 < 1e-9
+            assert in_float64 < 1e-7  # on a GPU, torch's hardswish has a float32 constant
             assert ours <= 5 * native + least
 
 

@@ -1,6 +1,9 @@
 """An optimized model under torch's compilers, serialisers and training tools."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -51,6 +54,25 @@ def test_compile_sees_the_fused_graph_and_later_changes(pair, device):
     for each in pair:
         each.blocks[0].norm.train()
     assert_close(compiled(x), model(x), **CLOSE)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("imports", ["torch_ops", "torch._inductor.lowering, torch_ops"])
+def test_compile_after_many_residuals(imports):
+    program = f"""
+import torch, {imports}
+
+def deep(x, weight):
+    for _ in range(30):
+        x = torch_ops.conv(x, weight, residual=x)
+    return torch_ops.global_avg_pool(x)
+
+tensors = torch.ones(1, 1, 2), torch.ones(1, 1, 1)
+assert torch.compile(deep, options={{"fx_graph_cache": False}})(*tensors) == 2**30
+"""
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"CI": "1"}, check=True, timeout=300
+    )
 
 
 def test_compile_has_no_new_graph_breaks():

@@ -26,6 +26,18 @@ def test_import_refuses_another_torch():
     assert "pip install" in result.stderr
 
 
+def test_dtensor_is_loaded_only_by_its_users_and_in_either_order():
+    handlers = "torch.distributed.tensor.DTensor._op_dispatcher._custom_op_handlers"
+    handled = f"assert 'myops' in str({handlers})"
+    unloaded = "import sys, torch_ops; assert 'torch.distributed.tensor' not in sys.modules"
+    for imports in (
+        f"{unloaded}; import torch.distributed.fsdp",
+        "import torch.distributed.tensor, torch_ops",
+    ):
+        result = python("-c", f"{imports}; {handled}")
+        assert result.returncode == 0, result.stderr
+
+
 def test_stored_schemas_are_unchanged():
     """Saved TorchScript and export files name these. One may gain only defaulted arguments."""
     registered = {str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("myops::")}

@@ -3,9 +3,7 @@
 Importing this package also registers them as `torch.ops.myops.NAME`.
 """
 
-import torch
-
-from torch_ops import _onnx, conv_cache, nn  # noqa: F401
+from torch_ops import _extensions, _onnx, conv_cache, nn  # noqa: F401
 from torch_ops._convolutions import conv, conv_raw, conv_transpose
 from torch_ops._copies import contiguous, copy_, permute, rearrange
 from torch_ops._explain import Step, explain
@@ -35,8 +33,7 @@ from torch_ops._pools import (
 )
 from torch_ops._resizing import interpolate, interpolate_raw
 
-if torch.distributed.is_available():
-    from torch_ops import _sharding  # noqa: F401
+_extensions.install()
 
 __all__ = [
     "Step",

@@ -20,7 +20,7 @@ DEFAULT_SLOPE = 0.01
 def is_inference() -> bool:
     """Whether to fold. Both forms of a graph have the right gradients, and this only picks one."""
     is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return bool(is_recorded or not torch.is_grad_enabled())
+    return is_recorded or not torch.is_grad_enabled()
 
 
 def is_autocast() -> bool:
@@ -43,7 +43,7 @@ def activation_of(node: Node) -> tuple[str, float] | None:
 
 
 def is_rank_query(node: Node) -> bool:
-    return name_of(node) == "dim" or (node.target is getattr and node.args[1] == "ndim")
+    return name_of(node) == "dim" or (node.target is getattr and node.args[1:] == ("ndim",))
 
 
 def sources_of(value: Any) -> list[Node] | None:
