@@ -12,7 +12,15 @@
 namespace myops::plan {
 
 // The last two have no names, since only the GPU's entry points use them.
-enum class Operation : uint8_t { kAdd, kSubtract, kMultiply, kDivide, kNegatedProduct, kEither, kNegatedOverSquare };
+enum class Operation : uint8_t {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kNegatedProduct,
+  kEither,
+  kNegatedOverSquare
+};
 
 inline constexpr std::array<std::string_view, 5> kOperationNames = {"add", "subtract", "multiply",
                                                                     "divide", "negated_product"};

@@ -62,8 +62,8 @@ struct AxisRule {
 
   // The fields that the others follow from.
   auto key() const {
-    return std::tuple(input, output, filter, coordinates, counts_padding, window.taps, window.stride,
-                      window.padding, window.dilation, ratio, divisor, weight_steps);
+    return std::tuple(input, output, filter, coordinates, counts_padding, window.taps,
+                      window.stride, window.padding, window.dilation, ratio, divisor, weight_steps);
   }
 
   // Rounds the weights to the fixed point that torch uses for 8-bit images.

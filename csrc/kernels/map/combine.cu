@@ -113,7 +113,8 @@ __device__ __forceinline__ void apply(Operation operation, Value (&x)[kCount],
     each([](Value a, Value b) { return a | b; });
   } else {
     if (operation == Operation::kDivide) return each([](Value a, Value b) { return a / b; });
-    if (operation == Operation::kNegatedProduct) return each([](Value a, Value b) { return -a * b; });
+    if (operation == Operation::kNegatedProduct)
+      return each([](Value a, Value b) { return -a * b; });
     each([](Value a, Value b) { return -(a / b) / b; });
   }
 }

@@ -1,5 +1,5 @@
-// For any window. A thread takes a vector of channels at one output if those are last, and otherwise
-// one column of a few rows, which share the index arithmetic and are loaded together.
+// For any window. A thread takes a vector of channels at one output if those are last, and
+// otherwise one column of a few rows, which share the index arithmetic and are loaded together.
 #include "kernels/max_window/candidate.cuh"
 
 namespace myops::kernels {
@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(kWindowThreads)
   for (int d = depths.first; d < depths.end; ++d) {
     const T* const plane =
         static_cast<const T*>(buffers.inputs) +
-        item.offset<&AxisRule::input>(volumes, depths.start + d * volumes.depth.rule.window.dilation,
-                                      0, columns.start);
+        item.offset<&AxisRule::input>(
+            volumes, depths.start + d * volumes.depth.rule.window.dilation, 0, columns.start);
     for (int h = first_row; h < end_row; ++h) {
       const T* starts[kRows];
 #pragma unroll

@@ -149,8 +149,7 @@ __global__ void __launch_bounds__(kWalkThreads, kBlocks)
   SumPair<T> sums[kSize] = {};
   const auto add = [&](auto& values) {
 #pragma unroll
-    for (int k = 0; k < kSize; ++k)
-      sums[k].add(values[0][k], values[1][k] - states.of[k].mean);
+    for (int k = 0; k < kSize; ++k) sums[k].add(values[0][k], values[1][k] - states.of[k].mean);
   };
   if (backward.of_residual != nullptr) {
     walker.template for_each<3>(

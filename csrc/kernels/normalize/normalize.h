@@ -36,7 +36,9 @@ inline constexpr int kBatchNormRegisters = 128;
 
 // Its tensors are dense, and laid out alike.
 struct BatchNorm {
-  int64_t workspace_bytes() const { return walk.shape.rows * walk.launch.grid.y * 4 * plan::size_of(type); }
+  int64_t workspace_bytes() const {
+    return walk.shape.rows * walk.launch.grid.y * 4 * plan::size_of(type);
+  }
 
   plan::ChannelWalk walk;
   plan::DType type;

@@ -27,11 +27,10 @@ __global__ void __launch_bounds__(kResampleThreads)
   const Span depths = plan.keeps_depth ? Span{at.d, 1} : sources_along(volumes.depth, at.d);
   const Span rows = sources_along(volumes.height, at.h);
   const Span columns = sources_along(volumes.width, at.w);
-  const float weight = plan.box_weight != 0
-                           ? plan.box_weight
-                           : 1 / (volumes.depth.rule.divisor_of(at.d, depths) *
-                                  volumes.height.rule.divisor_of(at.h, rows) *
-                                  volumes.width.rule.divisor_of(at.w, columns));
+  const float weight = plan.box_weight != 0 ? plan.box_weight
+                                            : 1 / (volumes.depth.rule.divisor_of(at.d, depths) *
+                                                   volumes.height.rule.divisor_of(at.h, rows) *
+                                                   volumes.width.rule.divisor_of(at.w, columns));
   const unsigned source_size = plan.source_size;
   const unsigned row_pitch = plan.row_pitch;
   source += int64_t{at.n} * kLoads.n * source_size + channel;
@@ -54,8 +53,8 @@ __global__ void __launch_bounds__(kResampleThreads)
           for (int tap = 0; tap < kLoads.h * kLoads.w; ++tap) {
             const int row = tap / kLoads.w;
             const int column = tap % kLoads.w;
-            const bool exists = (row == 0 || h + row < rows.end()) &&
-                                (column == 0 || w + column < columns.end());
+            const bool exists =
+                (row == 0 || h + row < rows.end()) && (column == 0 || w + column < columns.end());
             const unsigned offset = d * static_cast<unsigned>(plan.plane_pitch) +
                                     (h + row) * row_pitch + (w + column) * inner;
 #pragma unroll

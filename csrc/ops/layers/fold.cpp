@@ -58,8 +58,7 @@ FoldedLayers checked_layers(at::TensorList weights, at::TensorList vectors, IntA
       TORCH_CHECK(!vectors.empty(), "_fold_norms: expected as many vectors as present marks");
       const Tensor& vector = layer.vectors[j] = vectors[0];
       vectors = vectors.slice(1);
-      TORCH_CHECK(vector.sym_numel() == weight.sym_size(0) &&
-                                        vector.device() == weight.device(),
+      TORCH_CHECK(vector.sym_numel() == weight.sym_size(0) && vector.device() == weight.device(),
                   "_fold_norms: a norm has shape ", vector.sym_sizes(), " on ", vector.device(),
                   ", expected one value for each output of a weight of shape ", weight.sym_sizes(),
                   " on ", weight.device());
@@ -103,7 +102,8 @@ Tensors fold_on_any_device(const FoldedLayers& layers) {
 TORCH_LIBRARY_FRAGMENT(myops, library) {
   constexpr const char* kName = "_fold_norms";
   define(library,
-         "_fold_norms(Tensor[] weights, Tensor[] vectors, int[] present, float[] eps, bool channels_last, "
+         "_fold_norms(Tensor[] weights, Tensor[] vectors, int[] present, float[] eps, bool "
+         "channels_last, "
          "ScalarType? dtype=None) -> Tensor[]");
   implement<fold_kernel<fold_meta>>(library, kName, {Key::Meta});
   implement<fold_kernel<fold_on_any_device>>(library, kName, {Key::CPU});

@@ -52,7 +52,8 @@ std::tuple<Tensor, Tensor> maxima(const Tensor& x, SymIntArrayRef sizes, IntArra
   auto results = window_maxima_meta(x, sizes, window, channels_last, wanted);
   const auto& [values, positions] = results;
   if (values.numel() == 0) return results;
-  const Windows windows(x, values, positions.dim() > 1 ? positions : Tensor(), window, channels_last);
+  const Windows windows(x, values, positions.dim() > 1 ? positions : Tensor(), window,
+                        channels_last);
   kernels::window_maxima(plan::plan_window_maxima(windows.problem), windows.buffers(),
                          windows.stream());
   return results;

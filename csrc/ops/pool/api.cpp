@@ -81,14 +81,14 @@ Pooling adaptive(const char* op, const Tensor& x, SymIntArrayRef output_size) {
 
 Tensor averages(const Pooling& pooling, bool counts_padding = false, int64_t divisor = 0) {
   if (pooling.is_global && divisor == 0) return global_avg_pool(pooling.x, true);
-  return call(
-      Resample{.x = pooling.x,
-               .sizes = pooling.sizes,
-               .channels_last = pooling.channels_last,
-               .filter = !is_window(pooling.window) ? plan::Filter::kAdaptive : plan::Filter::kWindow,
-               .window = pooling.window,
-               .counts_padding = counts_padding,
-               .divisor = divisor});
+  return call(Resample{
+      .x = pooling.x,
+      .sizes = pooling.sizes,
+      .channels_last = pooling.channels_last,
+      .filter = !is_window(pooling.window) ? plan::Filter::kAdaptive : plan::Filter::kWindow,
+      .window = pooling.window,
+      .counts_padding = counts_padding,
+      .divisor = divisor});
 }
 
 TensorPair maxima(const Pooling& pooling, bool with_indices) {
