@@ -61,6 +61,8 @@ def check_case(seed, device):
     results = step(op.ours(case), leaves(tensors), arrange(gradient.to(device)))
     results = [result.cpu() for result in [op.ours(case)(*tensors), *results]]
     exact = [reference.detach() for reference in [exact[0], *exact]]
+    # A long sum can be past float16's range.
+    exact = [each.where(each.to(gradient.dtype).isfinite(), math.inf) for each in exact]
     errors = list(map(relative_error, results, exact))
     epsilon = max(torch.finfo(values[0].dtype).eps, 1e-14)
     if op.exact and errors[:2] != [0, 0]:

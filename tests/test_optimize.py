@@ -474,6 +474,16 @@ def test_copies_and_pickles():
     assert_close(copies[0].stem[:2](x), model.stem[:2](x))
 
 
+@pytest.mark.parametrize(
+    "wrap", [torch.fx.symbolic_trace, torch.jit.script, lambda m: torch.compile(m, backend="eager")]
+)
+def test_a_model_that_another_tool_has_had(wrap):
+    model = nn.Sequential(Base(), nn.MaxPool2d(2)).eval()
+    fast = torch_ops.optimize(wrap(copy.deepcopy(model)))
+    for each in (fast, copy.deepcopy(fast)):
+        assert_acts_alike(each, model, torch.randn(IMAGE))
+
+
 def test_names_stay_text():
     model = nn.Sequential()
     for name in ("a'] + 1 #", "class", "x\ny"):
