@@ -37,6 +37,8 @@ def _obstacle(module: nn.Module) -> str:
     """Why the module's class has to stay."""
     if isinstance(module, torch.jit.ScriptModule):
         return "it is TorchScript"
+    if isinstance(module, torch.fx.GraphModule):
+        return "it is a GraphModule, whose class writes its own forward"
     if parametrize.is_parametrized(module):
         return "it is parametrized"
     if isinstance(module, LazyModuleMixin):
