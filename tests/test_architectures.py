@@ -23,6 +23,15 @@ NETWORKS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """In float64 torch starts its threads for each group, which crawls beside another worker."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def flat(tensors):
     return torch.cat([tensor.flatten().double() for tensor in tensors if tensor is not None])
 

@@ -478,8 +478,8 @@ def test_copies_and_pickles():
     "wrap", [torch.fx.symbolic_trace, torch.jit.script, lambda m: torch.compile(m, backend="eager")]
 )
 def test_a_model_that_another_tool_has_had(wrap):
-    model = nn.Sequential(Base(), nn.MaxPool2d(2)).eval()
-    fast = torch_ops.optimize(wrap(copy.deepcopy(model)))
+    model = wrap(nn.Sequential(Base(), nn.MaxPool2d(2)).eval())
+    fast = torch_ops.optimize(model)
     for each in (fast, copy.deepcopy(fast)):
         assert_acts_alike(each, model, torch.randn(IMAGE))
 
