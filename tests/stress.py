@@ -80,10 +80,9 @@ def check_case(seed, device):
     return {kernel.strategy for kernel in torch_ops.explain(op.ours(case), *tensors)}
 
 
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 def check_seeds(seeds, device, allocator=None, deadline=math.inf):
     """Counts the cases and their strategies, and lists the failures."""
-    torch.set_num_threads(1)
-    torch.backends.cudnn.allow_tf32 = False
     count_damage = int
     if allocator:
         guarded = torch.cuda.memory.CUDAPluggableAllocator(
@@ -124,7 +123,7 @@ def main():
             flags = ["-shared", "-Xcompiler=-fPIC", "-arch=native", "-cudart=shared"]
             subprocess.run(["nvcc", *flags, source, "-o", library], check=True)
             options |= {"device": "cuda", "allocator": library}
-        with ProcessPoolExecutor(count, get_context("spawn")) as pool:
+        with ProcessPoolExecutor(count, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
             parts = [seeds[i::count] for i in range(count)]
             counts, failures = zip(*pool.map(partial(check_seeds, **options), parts), strict=True)
     failures = [failure for part in failures for failure in part]

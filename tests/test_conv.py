@@ -1,5 +1,9 @@
 """What is particular to convolution."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -116,3 +120,17 @@ def test_a_wide_depthwise_filter_in_channels_last_returns(device):
     output = torch_ops.conv(x.requires_grad_(), weight, groups=8)
     assert (output == 7 * 31).all()
     assert (torch.autograd.grad(output.sum(), (x, weight))[1] == 2 * 24 * 40).all()
+
+
+def test_a_shallow_volume_has_its_whole_weight_gradient_on_the_cpu():
+    """glibc fills new memory with a pattern, so that anything unwritten shows."""
+    program = """
+import torch, torch_ops
+x = torch.ones(2, 3, 4, 4, 4).bfloat16().to(memory_format=torch.channels_last_3d)
+weight = torch.ones(4, 3, 5, 5, 5).bfloat16().requires_grad_()
+(ours,) = torch.autograd.grad(torch_ops.conv(x, weight, padding=1).sum(), weight)
+(exact,) = torch.autograd.grad(torch.conv3d(x.double(), weight.double(), padding=1).sum(), weight)
+assert torch.equal(ours, exact)
+"""
+    environment = os.environ | {"MALLOC_PERTURB_": "130"}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -31,11 +31,13 @@ struct EvenPadding {
   at::DimVector excess;  // as constant_pad_nd takes it
 };
 
-// In channels last, oneDNN never returns from a wide depthwise filter in bfloat16.
+// In channels last and bfloat16, oneDNN never returns from a wide depthwise filter, and leaves
+// part of a 3-D weight gradient unwritten if the input is shallow.
 Tensor usable_with(const Tensor& weight, const Tensor& tensor) {
-  const bool hangs =
-      weight.scalar_type() == at::kBFloat16 && weight.size(1) == 1 && weight.size(-1) > 13;
-  return hangs ? tensor.clone(at::MemoryFormat::Contiguous) : tensor;
+  const bool hangs = weight.size(1) == 1 && weight.size(-1) > 13;
+  const bool fails = weight.scalar_type() == at::kBFloat16 && (hangs || weight.dim() == 5);
+  return fails && suggests_channels_last(tensor) ? tensor.clone(at::MemoryFormat::Contiguous)
+                                                 : tensor;
 }
 
 Tensor forward(const Conv& conv) {
