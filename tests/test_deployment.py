@@ -8,8 +8,8 @@ import sys
 import pytest
 import torch
 from compare import reloaded
+from misleading import DataDependent
 from networks import Small, assert_acts_alike
-from test_optimize import DataDependent
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
     apply_activation_checkpointing,
 )
