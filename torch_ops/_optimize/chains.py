@@ -91,7 +91,7 @@ class ChainFinder:
         for node in sources_of(value) or ():
             if is_state(node):
                 ref = node.meta["ref"]
-                if type(ref.value).__name__ in ("UninitializedParameter", "UninitializedBuffer"):
+                if torch.nn.parameter.is_lazy(ref.value):
                     return None
                 for name in ("shape", "dtype"):
                     self._state.expect(

@@ -30,9 +30,6 @@ class Plan:
     notes: list[Note]
     called: list[str]  # the paths of the modules that run as they are
 
-    def __deepcopy__(self, memo: object) -> "Plan":
-        return self  # it holds nothing of one module's
-
 
 def required_tensors(forward: Callable[..., Any]) -> list[str]:
     """The parameters that a call of `forward` must give, which are most likely tensors."""

@@ -67,7 +67,7 @@ class Rewriter:
     def __init__(self, graph: Graph, finder: ChainFinder, channels_last: bool) -> None:
         self.notes: list[Note] = []
         self._graph, self._finder, self._channels_last = graph, finder, channels_last
-        self._folds: list[tuple[Node, Chain]] = []
+        self._folds: dict[Node, Chain] = {}
 
     def run(self) -> None:
         for node in list(self._graph.nodes):
@@ -171,7 +171,7 @@ class Rewriter:
             layer = self._layer(chain)
         layer.meta.update(fresh=True, real=is_plain or head.target is F.batch_norm)
         if chain.norm:
-            self._folds.append((layer, chain))
+            self._folds[layer] = chain
         self._note(head, True, " + ".join(name_of(node).strip("_") for node in nodes))
         nodes[-1].replace_all_uses_with(layer)
         for node in reversed(nodes):
@@ -202,32 +202,32 @@ class Rewriter:
     def _add_folds(self) -> None:
         """One kernel folds several layers, as long as nothing between them can change a weight."""
         group: list[Node] = []
-        chains, size = dict(self._folds), 0
+        size = 0
         for node in list(self._graph.nodes):
             written = written_by(node)
             if written is None or any(sources_of(value) for value in written):
                 size = FOLDED_TOGETHER
-            if node not in chains:
+            if node not in self._folds:
                 continue
-            state = filter(is_state, sources_of(chains[node].arguments["weight"]) or ())
+            state = filter(is_state, sources_of(self._folds[node].arguments["weight"]) or ())
             own = max(source.meta["ref"].value.numel() for source in state)
             if group and size + own > FOLDED_TOGETHER:
-                self._fold(group, chains)
+                self._fold(group)
                 group = []
             size = size + own if group else own
             group.append(node)
         if group:
-            self._fold(group, chains)
+            self._fold(group)
 
-    def _fold(self, layers: list[Node], chains: dict[Node, Chain]) -> None:
-        weights = [chains[layer].arguments["weight"] for layer in layers]
+    def _fold(self, layers: list[Node]) -> None:
+        weights = [self._folds[layer].arguments["weight"] for layer in layers]
         vectors, present = [], []
-        for chain in map(chains.__getitem__, layers):
+        for chain in map(self._folds.__getitem__, layers):
             names = "weight", "bias", "running_mean", "running_var"
             own = [chain.arguments["bias"], *map(chain.norm.get, names)]
             vectors += [vector for vector in own if vector is not None]
             present.append(sum(1 << i for i, vector in enumerate(own) if vector is not None))
-        eps = tuple(chains[layer].norm.get("eps", 0.0) for layer in layers)
+        eps = tuple(self._folds[layer].norm.get("eps", 0.0) for layer in layers)
         for source in (n for value in weights + vectors for n in sources_of(value) or ()):
             if source > layers[0]:
                 layers[0].prepend(source)
