@@ -9,10 +9,11 @@ import torch
 from tqdm import tqdm
 
 from benchmarks.harvest import harvested
+from benchmarks.interfaces import interface_table
 from benchmarks.latency import latency_table
 from benchmarks.measure import measure
 from benchmarks.models import model_table
-from benchmarks.report import case_table, draw_chart, summary_table
+from benchmarks.report import by_family, case_table, draw_chart, summary_table
 from benchmarks.sweep import sweep
 from benchmarks.unseen import FAMILIES, unseen
 from benchmarks.workloads import listed
@@ -35,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--untuned", action="store_true", help="turn cudnn.benchmark off for all")
     parser.add_argument("--latency", action="store_true", help="time calls on tiny tensors instead")
+    parser.add_argument("--interfaces", action="store_true", help="time each way to call instead")
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cuda", "cpu"], default=default_device)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
@@ -52,6 +54,11 @@ def main() -> None:
     title = f"{torch.cuda.get_device_name() if on_gpu else threads}, torch {torch.__version__}"
     if arguments.latency:
         print(f"{title}\n\n{latency_table(arguments.device)}")
+        return
+
+    if arguments.interfaces:
+        table = interface_table(arguments.device, not arguments.no_compile, arguments.out / "cpp")
+        print(f"{title}\n\n{table}")
         return
 
     if arguments.models is not None:
@@ -85,8 +92,10 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     stem = arguments.out / name
     stem.with_suffix(".md").write_text(report)
-    draw_chart(results, title, stem.with_suffix(".png"))
-    print(f"{report}\nWrote {stem}.md and {stem}.png")
+    cases = {f"{each.workload.family}: {each.workload.name}": [each] for each in results}
+    draw_chart(cases, title, stem.with_suffix(".png"))
+    draw_chart(by_family(results), title, Path(f"{stem}-families.png"))
+    print(f"{report}\nWrote {stem}.md, {stem}.png and {stem}-families.png")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Results as Markdown tables and as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -62,29 +62,28 @@ def case_table(results: Sequence[Result]) -> str:
     return markdown_table([*header, "extra MB, ours / eager"], rows)
 
 
-def draw_chart(results: Sequence[Result], title: str, path: Path) -> None:
+def draw_chart(rows: Mapping[str, Sequence[Result]], title: str, path: Path) -> None:
+    """Each row shows the geometric means of its cases."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1.5 + 0.22 * len(results)), layout="constrained")
+    figure = Figure(figsize=(9, 1.5 + 0.22 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    names = [f"{result.workload.family}: {result.workload.name}" for result in results]
     for label, attribute, marker in [
         ("eager", "eager", "s"),
         ("torch.compile", "compiled", "^"),
         ("myops", "ours", "o"),
     ]:
-        points = [
-            (time / result.floor, row)
-            for row, result in enumerate(results)
-            if (time := getattr(result, attribute))
-        ]
-        if points:
-            axes.scatter([x for x, _ in points], [y for _, y in points], label=label, marker=marker)
+        if all(getattr(case, attribute) for cases in rows.values() for case in cases):
+            means = [
+                geometric_mean(getattr(case, attribute) / case.floor for case in cases)
+                for cases in rows.values()
+            ]
+            axes.scatter(means, range(len(rows)), label=label, marker=marker)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_yticks(range(len(names)), names, fontsize=8)
-    axes.set_ylim(len(names), -1)
+    axes.set_yticks(range(len(rows)), list(rows), fontsize=8)
+    axes.set_ylim(len(rows), -1)
     axes.grid(alpha=0.3)
     axes.set(title=title, xlabel="time / floor (lower is better)")
     axes.legend()
