@@ -24,7 +24,9 @@ from torch_ops._optimize.chains import (
 from torch_ops._optimize.code import raise_if
 from torch_ops._optimize.state import is_simple
 
-FOLDED_TOGETHER = 1 << 21  # elements; more would save few launches, and take more memory
+# Elements folded in one launch. More would save few launches, and take more memory. A network's
+# maps are largest at its start, so the groups there are the small ones.
+FIRST_FOLDED, MOST_FOLDED = 1 << 18, 1 << 21
 POOLS = {
     getattr(F, f"{name}{dims}d"): (getattr(_pools, name), dims)
     for name in ("avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool")
@@ -202,18 +204,18 @@ class Rewriter:
     def _add_folds(self) -> None:
         """One kernel folds several layers, as long as nothing between them can change a weight."""
         group: list[Node] = []
-        size = 0
+        size, limit = 0, FIRST_FOLDED
         for node in list(self._graph.nodes):
             written = written_by(node)
             if written is None or any(sources_of(value) for value in written):
-                size = FOLDED_TOGETHER
+                size = MOST_FOLDED
             if node not in self._folds:
                 continue
             state = filter(is_state, sources_of(self._folds[node].arguments["weight"]) or ())
             own = max(source.meta["ref"].value.numel() for source in state)
-            if group and size + own > FOLDED_TOGETHER:
+            if group and size + own > limit:
                 self._fold(group)
-                group = []
+                group, limit = [], min(2 * limit, MOST_FOLDED)
             size = size + own if group else own
             group.append(node)
         if group:
