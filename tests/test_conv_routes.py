@@ -13,7 +13,7 @@ from table import CONV, OPS_BY_NAME, TRANSPOSED
 
 import torch_ops
 from benchmarks import native
-from benchmarks.measure import step
+from benchmarks.measure import extra_memory, step
 from torch_ops import conv_cache
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("clean_cache")]
@@ -173,3 +173,46 @@ def test_many_tiles_without_cudnn(route, outputs, layout):
     expected = passes(*(tensor.cpu().float() for tensor in (x, weight, gradient)))
     assert_same([t.cpu() for t in passes(x, weight, gradient)], [t.half() for t in expected])
     assert {plan.route for plan in conv_cache.plans()} == {route}
+
+
+@pytest.mark.parametrize("route", ["cudnn", "cudnn_packed", "cudnn_fused"])
+def test_cudnn_has_the_same_engines_at_any_offset(route):
+    case = layer((8, 64, 14, 14), (64, 64, 3, 3), padding=1)
+    aligned = case.tensors(torch.float16, "cuda")
+    shifted = [torch.cat([t.flatten()[:1], t.flatten()])[1:].view_as(t) for t in aligned]
+    sliced = [torch.nn.functional.pad(t, (1, 2))[..., 1:-2] for t in aligned]
+    outputs, engines = [], set()
+    for tensors in (aligned, shifted, sliced):
+        assert "forward" in force(route, CONV.ours(case), tensors)
+        outputs.append(CONV.ours(case)(*tensors))
+        engines.add(conv_cache.plans()[0].route)
+    assert len(engines) == 1
+    assert_same(outputs[1:], outputs[:1] * 2)
+
+
+@pytest.mark.parametrize(
+    ("route", "case", "dtype", "layout", "most"),
+    [
+        ("gemm", layer((29, 384, 59, 59), (96, 384, 1, 1)), torch.float16, "contiguous", 26e6),
+        ("cudnn_packed", layer((40, 64, 8000), (64, 64, 7)), torch.float32, "contiguous", 90e6),
+        (
+            "patches",
+            layer((154, 3, 224, 224), (384, 3, 14, 14), stride=14),
+            torch.float16,
+            "channels_last",
+            31e6,
+        ),
+    ],
+)
+def test_large_copies_are_made_in_a_few_parts(route, case, dtype, layout, most):
+    tensors = [LAYOUTS[layout](tensor) for tensor in case.tensors(dtype, "cuda")]
+    function = CONV.ours(case)
+    expected = CONV.native(case)(*(tensor.float() for tensor in tensors))
+    torch.backends.cudnn.allow_tf32 = True  # or cuDNN's own workspace would count for most
+    for _ in range(3):  # the whole, its halves and theirs
+        function(*tensors)
+        reroute_plans(route)
+    assert extra_memory(lambda: [function(*tensors)], "cuda") < most
+    steps = torch_ops.explain(function, *tensors)
+    assert 2 <= sum(each.strategy.startswith("conv/") for each in steps) <= 4
+    assert (function(*tensors) - expected).norm() < 1e-3 * expected.norm()

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "plan/arithmetic.h"
+
 namespace myops::cudnn {
 namespace {
 
@@ -50,7 +52,7 @@ fe::Tensor describe(const Problem& problem, int64_t uid, int64_t outer, int64_t 
       .setId(uid)
       .setDim(std::ssize(sizes), sizes.data())
       .setStride(std::ssize(sizes), strides.data())
-      .setAlignment(problem.alignment)
+      .setAlignment(plan::kChunkBytes)
       .setVirtual(uid >= kFirstVirtual)
       .setDataType(uid >= kFirstVirtual ? sum_type(problem.type) : data_type(problem.type))
       .build();
@@ -119,14 +121,14 @@ fe::OperationGraph build_graph(const Problem& problem, cudnnHandle_t handle) {
   return fe::OperationGraphBuilder().setHandle(handle).setOperationGraph(operations).build();
 }
 
-bool is_barred(const Problem& problem, cudnnBackendDescriptor_t engine) {
+bool is_barred(const Problem& problem, cudnnBackendDescriptor_t engine, bool may_compile) {
   const bool exact_floats = problem.type == plan::DType::kFloat32 && !problem.allow_tf32;
   // Winograd and FFT would also carry a NaN to outputs whose window does not hold it.
   return fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS>(engine) ||
          fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION>(engine) ||
          fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_WINOGRAD>(engine) ||
          fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_FFT>(engine) ||
-         fe::hasBehaviorNote<CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION>(engine) ||
+         (!may_compile && fe::hasBehaviorNote<CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION>(engine)) ||
          (problem.deterministic &&
           fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC>(engine)) ||
          (exact_floats && fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_TENSOR_CORE>(engine));
@@ -200,10 +202,10 @@ bool Engines::has(int engine) {
   return engine < std::ssize(state.engines);
 }
 
-std::shared_ptr<const Plan> Engines::build(int engine) {
+std::shared_ptr<const Plan> Engines::build(int engine, bool may_compile) {
   if (!has(engine)) return nullptr;
   const fe::ManagedOpaqueDescriptor& config = state_->engines[engine];
-  if (is_barred(state_->problem, config->get_backend_descriptor())) return nullptr;
+  if (is_barred(state_->problem, config->get_backend_descriptor(), may_compile)) return nullptr;
   try {
     return std::make_shared<BuiltPlan>(
         state_->problem,

@@ -28,9 +28,9 @@ class Plan {
   virtual void run(const Buffers& buffers, cudnnHandle_t handle) const = 0;
 };
 
-// The engines for a problem that is padded evenly, with all its tensors in x's format. Its bias,
-// residual and activation are part of the graph. Engines are numbered in the order of cuDNN's
-// heuristics, followed by its fallback list.
+// The engines for a problem that is padded evenly, with all its tensors aligned to chunks and in
+// x's format. Its bias, residual and activation are part of the graph. Engines are numbered in the
+// order of cuDNN's heuristics, followed by its fallback list.
 class Engines {
  public:
   Engines(const plan::ConvProblem& problem, cudnnHandle_t handle);
@@ -41,7 +41,8 @@ class Engines {
   bool has(int engine);
 
   // Null if the engine breaks the problem's flags or the accuracy contract, or cannot be built.
-  std::shared_ptr<const Plan> build(int engine);
+  // Some engines compile their kernel, which takes about half a second.
+  std::shared_ptr<const Plan> build(int engine, bool may_compile);
 
  private:
   struct State;

@@ -35,6 +35,8 @@ struct ConvShape {
   bool padded_evenly() const;
   int64_t padding_after(int dim) const;  // that the last output reaches into
 
+  bool is_pointwise() const { return volume(filter) == 1 && input == output; }
+
   // Whether no two windows share an input, and none reaches into padding.
   bool has_patches() const;
 

@@ -62,9 +62,10 @@ std::vector<ConvOption> dense_options(const ConvProblem& problem, const Device& 
     }
   }
   // Pixels in whole chunks can be read where they are, without the memory for a copy.
-  const bool pointwise = volume(shape.filter) == 1 && shape.input == shape.output;
-  const bool in_place = (pointwise || all_packed) && shape.in_channels % 8 == 0;
-  if (shape.groups == 1 && shape.has_patches() && !in_place)
+  const bool in_place = (shape.is_pointwise() || all_packed) && shape.in_channels % 8 == 0;
+  // Without tensor cores, one long sum rounds several times worse than cuDNN's own way does.
+  const bool exact_floats = problem.type == DType::kFloat32 && !problem.allow_tf32;
+  if (shape.groups == 1 && shape.has_patches() && !in_place && !exact_floats)
     options.push_back({ConvRoute::kPatches});
   if (problem.pass == ConvPass::kForward && problem.has_bias && problem.type != DType::kFloat64)
     options.push_back({ConvRoute::kCudnnFused});
@@ -84,6 +85,9 @@ std::vector<ConvOption> conv_options(const ConvProblem& problem, const Device& d
   std::ranges::stable_sort(options, {}, [&](const ConvOption& option) {
     return estimated_time(problem, option) * handicap(problem, option.route);
   });
+  // cuDNN wins only on some very small depthwise layers, which it takes timing to find.
+  if (is_depthwise(problem.shape) && problem.pass == ConvPass::kForward)
+    options.push_back({ConvRoute::kCudnn});
   return options;
 }
 

@@ -42,15 +42,25 @@ std::pair<std::string, std::string> tuning_key(const ConvProblem& problem) {
           c10::str(problem)};
 }
 
-// Up to `count` ways to run an option, in cuDNN's order of preference.
-std::vector<Choice> candidates(const ConvProblem& problem, const ConvOption& option, size_t count,
-                               int64_t workspace_limit, int first_engine = 0) {
+struct Search {
+  size_t count = 1;
+  int first_engine = 0;
+  bool tuned = false;
+  int64_t workspace_limit = process().workspace_limit;
+};
+
+// Ways to run an option, in cuDNN's order of preference.
+std::vector<Choice> candidates(const ConvProblem& problem, const ConvOption& option,
+                               Search search) {
   if (!plan::uses_cudnn(option.route)) return {{option}};
   cudnn::Engines engines(cudnn_problem(problem, option.route), at::native::getCudnnHandle());
   std::vector<Choice> found;
-  for (int engine = first_engine; found.size() < count && engines.has(engine); ++engine) {
-    auto built = engines.build(engine);
-    if (built && built->workspace_bytes() <= workspace_limit)
+  // A fused graph has many engines that compile, and a bare one only a last resort.
+  const bool may_compile = search.tuned && option.route != plan::ConvRoute::kCudnnFused;
+  for (int engine = search.first_engine; found.size() < search.count && engines.has(engine);
+       ++engine) {
+    auto built = engines.build(engine, may_compile);
+    if (built && built->workspace_bytes() <= search.workspace_limit)
       found.push_back({option, engine, std::move(built)});
   }
   return found;
@@ -64,7 +74,7 @@ std::optional<Choice> from_tuning(const ConvProblem& problem,
   const int engine = slash < name->size() ? std::stoi(name->substr(slash + 1)) : 0;
   for (const ConvOption& option : options) {
     if (plan::name_of(option.route) != std::string_view(*name).substr(0, slash)) continue;
-    for (Choice& choice : candidates(problem, option, 1, process().workspace_limit, engine)) {
+    for (Choice& choice : candidates(problem, option, {.first_engine = engine, .tuned = true})) {
       choice.tuned = true;
       return choice;
     }
@@ -84,7 +94,8 @@ float microseconds(const Pass& pass, const Choice& choice, int runs) {
     Operand x = pass.x;
     Operand weight = pass.weight;
     Operand y = pass.y;
-    execute({pass.kind, pass.shape, x, weight, y, pass.epilogue, pass.stream, pass.gradients},
+    execute({pass.kind, pass.shape, x, weight, y, pass.epilogue, pass.stream, pass.gradients,
+             pass.parts},
             choice);
   }
   stop.record();
@@ -101,7 +112,7 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
   timings << std::fixed << std::setprecision(1);
   for (const ConvOption& option : options) {
     for (const Choice& choice :
-         candidates(problem, option, limit > 0 ? limit : SIZE_MAX, process().workspace_limit)) {
+         candidates(problem, option, {.count = limit > 0 ? limit : SIZE_MAX, .tuned = true})) {
       try {
         microseconds(pass, choice, 1);  // loads the kernels
         float time = microseconds(pass, choice, 1);
@@ -123,8 +134,7 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
 
 Choice by_order(const ConvProblem& problem, const std::vector<ConvOption>& options) {
   for (const ConvOption& option : options) {
-    for (const Choice& choice : candidates(problem, option, 1, process().workspace_limit))
-      return choice;
+    for (const Choice& choice : candidates(problem, option, {})) return choice;
   }
   TORCH_CHECK(false, "conv: cuDNN has no engine, within a workspace of ",
               process().workspace_limit.load(), " bytes, for ", problem);
@@ -159,7 +169,8 @@ std::shared_ptr<const Choice> choose(const Pass& pass) {
 
 std::shared_ptr<const Choice> choose_smaller(const Pass& pass, int64_t bytes) {
   const int64_t limit = std::min(bytes - 1, process().workspace_limit.load());
-  for (const Choice& choice : candidates(pass.problem(), {plan::ConvRoute::kCudnn}, 1, limit)) {
+  for (const Choice& choice :
+       candidates(pass.problem(), {plan::ConvRoute::kCudnn}, {.workspace_limit = limit})) {
     return std::make_shared<const Choice>(choice);
   }
   return nullptr;

@@ -90,8 +90,9 @@ void execute_weight_gradient_kernel(const Pass& pass, const plan::ConvOption& op
 void execute_cudnn(const Pass& pass, const Choice& choice) {
   const plan::ConvProblem problem = cudnn_problem(pass.problem(), choice.option.route);
   const bool format = problem.x_channels_last;
+  // A copy costs little beside the engines that cuDNN has for tensors that are not aligned.
   const auto place = [&](Operand& operand) {
-    return &operand == &pass.result() ? operand.target(format) : operand.read(format);
+    return &operand == &pass.result() ? operand.target(format) : operand.read(format, kChunkBytes);
   };
 
   // cuDNN pads both ends alike. Otherwise x becomes the inner part of a padded tensor.
@@ -115,7 +116,8 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
   const Tensor weight = place(pass.weight);
   const Tensor y = place(pass.y);
   Epilogue rest = pass.epilogue;
-  const Tensor bias = problem.has_bias ? std::exchange(rest.bias, {}) : Tensor();
+  Tensor bias = problem.has_bias ? std::exchange(rest.bias, {}) : Tensor();
+  if (plan::skew_of(pointer(bias)) != 0) bias = bias.clone();
   const Tensor residual = problem.has_residual ? residual_in(rest, format) : Tensor();
   if (problem.has_residual) rest.residual.reset();
   if (problem.activation != plan::Activation::kNone) rest.activation = plan::Activation::kNone;
@@ -130,6 +132,25 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
                           ? y
                           : (pass.kind == ConvPass::kInputGradient ? inner : weight));
   apply(rest, pass.result().given(), pass.stream);
+}
+
+// Whether a route's copies to channels last take more memory than torch does. That transposes both
+// sides in 16 bits, only the source in wider types, and neither for a pointwise filter.
+bool copies_too_much(const Pass& pass, ConvRoute route) {
+  constexpr size_t kAlwaysAllowed = size_t{24} << 20;
+  const bool copies_both = route == ConvRoute::kCudnnPacked || route == ConvRoute::kCudnnFused;
+  const bool copies = copies_both || route == ConvRoute::kGemm || route == ConvRoute::kDirectPacked;
+  if (!copies || pass.kind == ConvPass::kWeightGradient || pass.shape.batch == 1) return false;
+  const auto in_planes = [](const Operand& operand) {
+    return operand.channels_last() ? 0 : operand.given().nbytes();
+  };
+  const size_t source = in_planes(pass.kind == ConvPass::kForward ? pass.x : pass.y);
+  const size_t result = in_planes(pass.result());
+  const size_t transposed = pass.x.given().element_size() == 2 ? source + result : source;
+  const size_t of_torch =
+      std::max(pass.shape.is_pointwise() ? 0 : transposed,
+               pass.epilogue.activation == plan::Activation::kNone ? 0 : result);
+  return source + (copies_both ? result : 0) > std::max(pass.parts * of_torch, kAlwaysAllowed);
 }
 
 }  // namespace
@@ -167,6 +188,7 @@ void apply(const Epilogue& epilogue, const Tensor& result, const kernels::Stream
 }
 
 void execute(const Pass& pass, const Choice& choice) {
+  if (copies_too_much(pass, choice.option.route)) return run_in_parts(pass);
   if (plan::uses_cudnn(choice.option.route)) return execute_cudnn(pass, choice);
   if (plan::is_depthwise(choice.option.route)) return execute_depthwise(pass, choice.option);
   if (choice.option.route == ConvRoute::kPatches) return execute_patches(pass);

@@ -68,8 +68,7 @@ plan::ConvProblem Pass::problem() const {
   // The depthwise kernels read parameters one by one.
   const bool only_maps = plan::is_depthwise(shape);
   for (const Operand* operand : {&x, &weight, &y}) {
-    if (operand != &result() && (!only_maps || operand != &weight))
-      skews |= plan::skew_of(operand->given().const_data_ptr());
+    if (operand != &result() && (!only_maps || operand != &weight)) skews |= operand->skew();
   }
   if (!only_maps) skews |= plan::skew_of(pointer(epilogue.bias));
   const at::Context& context = at::globalContext();

@@ -29,6 +29,9 @@ class Operand {
 
   bool is_ready(bool channels_last, int alignment = 1) const;
 
+  // Of what `read` returns, at worst.
+  int skew() const { return dense_ ? plan::skew_of(given_.const_data_ptr()) : 0; }
+
   // Its values, dense in that format.
   const Tensor& read(bool channels_last, int alignment = 1);
 
@@ -77,6 +80,7 @@ struct Pass {
   Epilogue epilogue;
   const kernels::Stream& stream;
   Gradients gradients = {};
+  size_t parts = 1;  // that the caller's pass was split into, of which this is one
 
   Operand& result() const;
   plan::ConvProblem problem() const;

@@ -23,8 +23,9 @@ struct Part {
 Part half_of(const plan::ConvShape& whole, int64_t rank, int half) {
   const auto axis = std::ranges::max_element(whole.output) - whole.output.begin();
   const int64_t size = whole.batch > 1 ? whole.batch : whole.output[axis];
-  const int64_t start = half * (size / 2);
-  const int64_t count = half == 0 ? size / 2 : size - start;
+  const int64_t middle = size < 16 ? size / 2 : plan::round_up(size / 2, 8);  // which stays aligned
+  const int64_t start = half * middle;
+  const int64_t count = half == 0 ? middle : size - middle;
   Part part{whole, 0, start, count, start, count};
   if (whole.batch > 1) {
     part.shape.batch = count;
@@ -64,7 +65,7 @@ void run_in_parts(const Pass& pass) {
     Epilogue epilogue = sums_inputs ? Epilogue() : pass.epilogue;
     if (epilogue.residual.defined())
       epilogue.residual = epilogue.residual.narrow(part.dim, part.y_start, part.y_count);
-    run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream});
+    run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream, {}, 2 * pass.parts});
     if (sums_inputs) inputs.add_(x.given());
     if (sums_weights) total.add_(result);
   }
