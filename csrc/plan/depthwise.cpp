@@ -71,7 +71,8 @@ GatherPlan plan_gather(const DepthwisePass& pass, const Device& device) {
     const int64_t channels = pass.adjoint ? pass.channels : pass.filters();
     plan.target_launch = launch_config(device, {items(pass.target()) * channels}, {kGatherThreads},
                                        {{kGatherThreads}});
-    plan.cycles += cycles;
+    // A thread waits for each of its taps in turn.
+    plan.cycles += overlapped({cycles, 1500.0 + 370.0 * pass.taps()});
   }
   if (pass.has_sums) {
     const int64_t lanes = pass.source_channels_last
@@ -83,7 +84,7 @@ GatherPlan plan_gather(const DepthwisePass& pass, const Device& device) {
     plan.parts = static_cast<int>(std::min(ceil_div(4 * resident_blocks(device, block), columns),
                                            ceil_div(items(pass.window.output), block.threads.y)));
     plan.sums_launch = launch_config(device, {columns, plan.parts}, {}, block);
-    plan.cycles += 2.5 * cycles;
+    plan.cycles += 12000 + 2.5 * cycles;
   }
   return plan;
 }

@@ -166,7 +166,8 @@ std::optional<BandedPlan> plan_banded(const DepthwisePass& pass, const Device& d
       device.shared_bytes_per_block)
     return std::nullopt;
   plan.cycles =
-      6000 + std::max(1.3 * pass.memory_cycles(), cycles * pass.channels / device.multiprocessors);
+      (pass.has_sums ? 19000 : 6500) +
+      std::max(1.3 * pass.memory_cycles(), cycles * pass.channels / device.multiprocessors);
   return plan;
 }
 

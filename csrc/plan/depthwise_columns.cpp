@@ -56,8 +56,9 @@ double estimate(const ColumnsPlan& plan, const Device& device) {
   const double sharing =
       shape.access == ColumnAccess::kRows && row_bytes % kSectorBytes != 0 ? 25.0 / row_bytes : 0;
   const double moving = pass.memory_cycles() * (staged ? 1.2 : 1.1 + sharing) + 290.0 * steps;
-  return 5900.0 + overlapped({work * std::ceil(blocks / device.multiprocessors),
-                              waves * (waits + 2.1 * work), moving});
+  return (shape.sums ? 7500.0 : 1500.0) +
+         overlapped({work * std::ceil(blocks / device.multiprocessors),
+                     waves * (waits + 2.1 * work), moving});
 }
 
 }  // namespace

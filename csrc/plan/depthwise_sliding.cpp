@@ -212,10 +212,11 @@ double Planner::estimate(const SlidingPlan& plan) const {
   const double resident =
       static_cast<double>(resident_blocks(device_, plan.launch.block)) / device_.multiprocessors;
   const double rounds = 0.53 + std::ceil(plan.lattices.size.count() / static_cast<double>(grid.y));
-  return 8300.0 + overlapped({rounds * together * work * 1.3, rounds * together * traffic / 40.0,
-                              rounds * std::ceil(together / resident) *
-                                  (1300.0 * waits + 2.7 * work / teams),
-                              1.4 * pass.memory_cycles()});
+  return (pass.has_sums ? 11500.0 : 6000.0) +
+         overlapped(
+             {rounds * together * work * 1.3, rounds * together * traffic / 40.0,
+              rounds * std::ceil(together / resident) * (1300.0 * waits + 2.7 * work / teams),
+              1.4 * pass.memory_cycles()});
 }
 
 // The sizes that cut `count` into even pieces, and those that fill whole tasks.
