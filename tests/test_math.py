@@ -6,6 +6,7 @@ import pytest
 import torch
 from cases import Case
 from compare import assert_same, compare, leaves
+from layouts import LAYOUTS
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -158,3 +159,29 @@ def test_over_2_to_the_31_elements():
     assert torch_ops.mean(result) == 2
     del x, result
     torch.cuda.empty_cache()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_every_quotient_has_the_bits_of_torchs(dtype):
+    x = torch.arange(-(2**15), 2**15, device="cuda").short().view(dtype)
+    for y in x[:, None].split(1024):
+        ours, expected = torch_ops.divide(x, y), x / y
+        same = ours.view(torch.int16) == expected.view(torch.int16)
+        assert (same | (ours.isnan() & expected.isnan())).all()
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("y", [(1, 24, 3, 30, 31), (5, 24, 1, 30, 31), (5, 24, 3, 1, 1)])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_gradient_of_a_large_operand_in_channels_last(name, y, layout, device):
+    tensors = [torch.rand(shape, device=device) + 1 for shape in ((5, 24, 3, 30, 31), y)]
+    tensors = [LAYOUTS["channels_last"](tensor) for tensor in tensors]
+    compare(getattr(torch_ops, name), OPERATIONS[name], tensors, layout=LAYOUTS[layout])
+
+
+@pytest.mark.parametrize("dim", [0, 2, [0, 4]])
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_many_sums_of_channels_last(dim, keepdim, device):
+    x = LAYOUTS["channels_last"](torch.randn(3, 40, 30, 31, 5, device=device))
+    compare(lambda x: torch_ops.sum(x, dim, keepdim), lambda x: x.sum(dim, keepdim), [x])

@@ -44,13 +44,14 @@ inline constexpr int kMaxAxes = 40;
 
 // Turns a flat index into offsets. With q the index divided by the sizes of all earlier axes, each
 // axis adds q times a correction to the previous stride, so no remainder is ever computed.
-template <class Index>
+// With room for only a few axes, it is a smaller argument and its loop is unrolled.
+template <class Index, int kMostAxes = kMaxAxes>
 class Indexer {
  public:
   Indexer() = default;
 
   explicit Indexer(std::span<const Axis> axes) : rank_(static_cast<int>(axes.size())) {
-    if (rank_ > kMaxAxes) throw std::length_error("myops: a tensor has over 2^40 elements");
+    if (rank_ > kMostAxes) throw std::length_error("myops: a tensor has over 2^40 elements");
     Axis previous{1, 0, 0};
     for (int i = 0; i < rank_; ++i) {
       terms_[i] = {Divider<Index>(previous.size), axes[i].src - previous.size * previous.src,
@@ -62,9 +63,9 @@ class Indexer {
   MYOPS_HOST_DEVICE Offsets operator()(Index index) const {
     Offsets offsets{index * terms_[0].src, index * terms_[0].dst};
 #ifdef __CUDA_ARCH__
-#pragma unroll 1
+#pragma unroll(kMostAxes < kMaxAxes ? kMostAxes : 1)
 #endif
-    for (int i = 1; i < rank_; ++i) {
+    for (int i = 1; i < kMostAxes && i < rank_; ++i) {
       index = terms_[i].previous_size.divide(index);
       offsets.src += index * terms_[i].src;
       offsets.dst += index * terms_[i].dst;
@@ -79,7 +80,7 @@ class Indexer {
     int64_t dst;
   };
   int rank_ = 0;
-  Term terms_[kMaxAxes] = {};
+  Term terms_[kMostAxes] = {};
 };
 
 }  // namespace myops::plan

@@ -136,7 +136,10 @@ class Planner {
     cut(std::min(4 * busy_threads() / (runs() * lanes), length() / (32 * lanes)), 1);
     plan.lanes = static_cast<int>(lanes);
     const int64_t rows = kThreads / lanes;
-    plan.launch = launch_config(device, {runs(), plan.pieces}, {rows}, {{lanes, rows}});
+    const bool has_many = runs() * lanes * plan.pieces >= busy_threads();
+    plan.rows_per_block = static_cast<int>(has_many ? kStridedOutputs * rows : rows);
+    plan.launch =
+        launch_config(device, {runs(), plan.pieces}, {plan.rows_per_block}, {{lanes, rows}});
   }
 
  private:
@@ -207,14 +210,17 @@ ReducePlan plan_reduce(ReduceProblem problem, const Device& device) {
                   .outer = std::move(kept),
                   .partner = std::move(problem.partner)};
   // The fast strategies read a partner only if it lies exactly as the input does.
-  Axes& pairing = plan.partner.axes;
-  merge_axes(pairing);
+  merge_axes(plan.partner.axes);
   const bool alone = plan.partner.data == nullptr;
-  const bool alike = plan.op == ReduceOp::kSumOfProducts && pairing.size() == 1 &&
-                     pairing[0].src == 1 && skew_of(plan.partner.data) == skew_of(plan.src);
+  const bool alike = plan.op == ReduceOp::kSumOfProducts && plan.partner.lies_alike() &&
+                     skew_of(plan.partner.data) == skew_of(plan.src);
   const bool has_rows = plan.run[0].src == 1;
   const bool has_columns = plan.run[0].src > 1 && !plan.outer.empty() && plan.outer[0].src == 1;
-  const bool vectorised = (alone || alike) && (has_rows || has_columns) &&
+  // Ragged columns take a lane for each skew of their rows, and merging those must pay.
+  const int skews = kChunkBytes / alignment_of(plan.run[0].src * size_of(plan.type));
+  const bool too_short =
+      has_columns && skews > 1 && plan.run[0].size < 4L * skews && plan.outer[0].size >= 64;
+  const bool vectorised = (alone || alike) && (has_rows || has_columns) && !too_short &&
                           (plan.run.size() == 1 || plan.run[0].size >= kMinSegmentLength);
 
   // Partial results are numbered by output, then segment, then piece. The piece count is not known

@@ -33,6 +33,9 @@ struct Scaled {
 
 // A second operand. `axes` takes an offset in the first, which is dense, to one in this.
 struct Partner {
+  // Exactly as the first does, once the axes are merged.
+  bool lies_alike() const { return axes.size() == 1 && axes[0].src == 1; }
+
   const void* data = nullptr;
   Axes axes = {};
   Scaled scaled = {};  // a plan whose kernel cannot write it leaves it out
@@ -54,6 +57,8 @@ enum class ReduceStrategy : uint8_t {
   kStrided,  // nothing is contiguous
 };
 
+inline constexpr int kStridedOutputs = 4;  // that a thread takes, if there are enough
+
 struct ReducePlan {
   ReduceStrategy strategy;
   DType type;
@@ -71,7 +76,7 @@ struct ReducePlan {
 
   bool streaming = false;  // whether the input is too large to be worth keeping in cache
   int lanes = 1;           // threads that share one run
-  int rows_per_block = 0;  // kStaged
+  int rows_per_block = 0;  // kStaged and kStrided
   int fold = 1;            // kColumns: consecutive rows read as one wider row
   int tile_chunks = 0;     // kColumns: threads across a tile
   int tile_columns = 0;    // kColumns: columns that a tile reduces

@@ -55,6 +55,25 @@ void with_constant(int value, Visitor visit) {
 template <class T>
 using Math = std::conditional_t<sizeof(T) == 8, T, float>;
 
+// A quotient that is then rounded to T. In 16 bits a few instructions give the same bits as exact
+// division does, since a quotient of such short numbers lies well clear of a tie.
+template <class T>
+__device__ __forceinline__ Math<T> quotient(Math<T> x, Math<T> y) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else if constexpr (std::is_same_v<T, __half>) {
+    float reciprocal;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(y));
+    const float rough = x * reciprocal;
+    const float rest = fmaf(-rough, y, x);
+    return fabsf(rest) > 0 && isfinite(rest) ? fmaf(rest, reciprocal, rough) : rough;
+  }
+#endif
+  return x / y;
+}
+
 // Whether either is a NaN, in one instruction.
 __device__ __forceinline__ bool is_unordered(float a, float b) { return !(a <= b) && !(a > b); }
 

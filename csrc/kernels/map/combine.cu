@@ -11,13 +11,12 @@ using plan::OperandAccess;
 using plan::Operation;
 
 constexpr int kThreads = 128;
-constexpr int kChunks = 2;
 
 template <class T>
 using Number = std::conditional_t<std::is_integral_v<T>,
                                   std::conditional_t<sizeof(T) == 8, uint64_t, unsigned>, Math<T>>;
 
-template <class T>
+template <class T, int kMostAxes>
 class Reader {
  public:
   static constexpr int kSize = Chunk<T>::kSize;
@@ -81,9 +80,18 @@ class Reader {
     } else {
       const int left = (by_run_.divide(first) + 1) * static_cast<unsigned>(run_.size) - first;
       const Stored* const second = data + locate_(first + min(left, kSize)).src - left * run_.src;
+      if (run_.src == 0) {
+        const Stored values[] = {*start, *(left < min(count, kSize) ? second : start)};
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) {
-        if (k < count) chunk.values[k] = (k < left ? start : second)[k * run_.src];
+        for (int k = 0; k < kSize; ++k) chunk.values[k] = k < left ? values[0] : values[1];
+      } else if (run_.src == 1 && count >= kSize) {
+#pragma unroll
+        for (int k = 0; k < kSize; ++k) chunk.values[k] = k < left ? start[k] : second[k];
+      } else {
+#pragma unroll
+        for (int k = 0; k < kSize; ++k) {
+          if (k < count) chunk.values[k] = (k < left ? start : second)[k * run_.src];
+        }
       }
     }
     return chunk.words();
@@ -96,10 +104,10 @@ class Reader {
   bool is_bfloat16_;
   plan::Axis run_;
   plan::Divider<int> by_run_;
-  plan::Indexer<int> locate_;
+  plan::Indexer<int, kMostAxes> locate_;
 };
 
-template <class Value, int kCount>
+template <class T, class Value, int kCount>
 __device__ __forceinline__ void apply(Operation operation, Value (&x)[kCount],
                                       const Value (&y)[kCount]) {
   const auto each = [&](auto function) {
@@ -112,17 +120,19 @@ __device__ __forceinline__ void apply(Operation operation, Value (&x)[kCount],
   if constexpr (std::is_integral_v<Value>) {
     each([](Value a, Value b) { return a | b; });
   } else {
-    if (operation == Operation::kDivide) return each([](Value a, Value b) { return a / b; });
+    if (operation == Operation::kDivide)
+      return each([](Value a, Value b) { return quotient<T>(a, b); });
     if (operation == Operation::kNegatedProduct)
       return each([](Value a, Value b) { return -a * b; });
     each([](Value a, Value b) { return -(a / b) / b; });
   }
 }
 
-template <class T>
+template <class T, int kMostAxes, int kChunks>
 __global__ void __launch_bounds__(kThreads)
-    combine_kernel(T* result, int count, Operation operation, const __grid_constant__ Reader<T> x,
-                   const __grid_constant__ Reader<T> y) {
+    combine_kernel(T* result, int count, Operation operation,
+                   const __grid_constant__ Reader<T, kMostAxes> x,
+                   const __grid_constant__ Reader<T, kMostAxes> y) {
   constexpr int kSize = Chunk<T>::kSize;
   const auto first = [](int i) -> int {
     return ((blockIdx.x * kChunks + i) * kThreads + threadIdx.x) * kSize;
@@ -139,7 +149,7 @@ __global__ void __launch_bounds__(kThreads)
     Number<T> values[2][kSize];
     x.widen(words[i][0], values[0]);
     y.widen(words[i][1], values[1]);
-    apply(operation, values[0], values[1]);
+    apply<T>(operation, values[0], values[1]);
     Chunk<T> chunk;
     if constexpr (std::is_integral_v<T>) {
 #pragma unroll
@@ -151,17 +161,29 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+template <class T, int kMostAxes, int kChunks>
+void launch_combine(const plan::CombinePlan& plan, const Stream& stream) {
+  const plan::CombineProblem& problem = plan.problem;
+  const auto config = plan::launch_config(stream.device, {problem.count},
+                                          {kThreads * kChunks * Chunk<T>::kSize}, {{kThreads}});
+  launch("map/combine", plan, config, stream, combine_kernel<T, kMostAxes, kChunks>,
+         static_cast<T*>(problem.result), static_cast<int>(problem.count), problem.operation,
+         Reader<T, kMostAxes>(problem.operands[0], plan.accesses[0]),
+         Reader<T, kMostAxes>(problem.operands[1], plan.accesses[1]));
+}
+
 }  // namespace
 
 void combine(const plan::CombinePlan& plan, const Stream& stream) {
   const plan::CombineProblem& problem = plan.problem;
+  const size_t axes = std::max(problem.operands[0].axes.size(), problem.operands[1].axes.size());
   const auto run = [&]<class T>(T) {
-    const auto config = plan::launch_config(stream.device, {problem.count},
-                                            {kThreads * kChunks * Chunk<T>::kSize}, {{kThreads}});
-    launch("map/combine", plan, config, stream, combine_kernel<T>, static_cast<T*>(problem.result),
-           static_cast<int>(problem.count), problem.operation,
-           Reader<T>(problem.operands[0], plan.accesses[0]),
-           Reader<T>(problem.operands[1], plan.accesses[1]));
+    if constexpr (!std::is_integral_v<T> && sizeof(T) < 8) {
+      // A small call is over sooner with small arguments and short threads.
+      if (axes <= 3 && problem.count * sizeof(T) <= 4 << 20)
+        return launch_combine<T, 3, 1>(plan, stream);
+    }
+    launch_combine<T, plan::kMaxAxes, 2>(plan, stream);
   };
   if (problem.type) return with_type(*problem.type, run);
   if (problem.element_bytes == 8) return run(uint64_t{});

@@ -31,42 +31,38 @@ __global__ void __launch_bounds__(kWalkThreads, 65536 / kRegisters / kWalkThread
     walker.total(sums, [&](int64_t place, auto sum) { results.put(place, Sum<T>{sum}); });
 }
 
-ChannelWalk walk_of(const ActivationGradient& problem, const plan::Device& device) {
-  return plan::plan_channel_walk(
+}  // namespace
+
+ActivationGradientPlan plan_activation_gradient(const ActivationGradient& problem,
+                                                const plan::Device& device) {
+  const ChannelWalk walk = plan::plan_channel_walk(
       problem.shape, problem.type,
       skew_of(problem.gradient) | skew_of(problem.saved) | skew_of(problem.result), kRegisters,
       device);
+  return {walk,
+          {.strategy = plan::ReduceStrategy::kColumns,
+           .type = problem.type,
+           .op = plan::ReduceOp::kSum,
+           .src = problem.gradient,
+           .outputs = problem.shape.rows,
+           .count = walk.items,
+           .run = {},
+           .outer = {},
+           .pieces = walk.launch.grid.y}};
 }
 
-}  // namespace
-
-plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem,
-                                          const plan::Device& device) {
-  const ChannelWalk walk = walk_of(problem, device);
-  return {.strategy = plan::ReduceStrategy::kColumns,
-          .type = problem.type,
-          .op = plan::ReduceOp::kSum,
-          .src = problem.gradient,
-          .outputs = problem.shape.rows,
-          .count = walk.items,
-          .run = {},
-          .outer = {},
-          .pieces = walk.launch.grid.y,
-          .launch = walk.launch};
-}
-
-void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan,
+void activation_gradient(const ActivationGradient& problem, const ActivationGradientPlan& plan,
                          void* workspace, const Stream& stream) {
-  const ChannelWalk walk = walk_of(problem, stream.device);
   const ReduceBuffers buffers{problem.sums, nullptr, workspace};
+  const bool in_parts = plan.sums.parts() > 1;
   with_type(problem.type, [&]<class T>(T) {
-    with_vector_size<T>(walk, [&](auto size) {
-      launch("reduce/activation_gradient", problem.shape, plan.launch, stream,
-             activation_gradient_kernel<T, size.value>, problem, walk,
-             Results(plan, buffers, plan.parts() > 1));
+    with_vector_size<T>(plan.walk, [&](auto size) {
+      launch("reduce/activation_gradient", problem.shape, plan.walk.launch, stream,
+             activation_gradient_kernel<T, size.value>, problem, plan.walk,
+             Results(plan.sums, buffers, in_parts));
     });
   });
-  if (problem.sums && plan.parts() > 1) reduce_partials(plan, buffers, stream);
+  if (problem.sums && in_parts) reduce_partials(plan.sums, buffers, stream);
 }
 
 }  // namespace myops::kernels

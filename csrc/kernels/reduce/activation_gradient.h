@@ -2,6 +2,7 @@
 
 #include "kernels/common/stream.h"
 #include "plan/activation.h"
+#include "plan/channel_walk.h"
 #include "plan/reduce.h"
 #include "plan/slabs.h"
 
@@ -19,11 +20,15 @@ struct ActivationGradient {
   void* sums;  // or null
 };
 
-// Its workspace_bytes() is what `activation_gradient` needs if there are sums.
-plan::ReducePlan plan_activation_gradient(const ActivationGradient& problem,
-                                          const plan::Device& device);
+struct ActivationGradientPlan {
+  plan::ChannelWalk walk;
+  plan::ReducePlan sums;  // its workspace_bytes() is needed if there are sums
+};
 
-void activation_gradient(const ActivationGradient& problem, const plan::ReducePlan& plan,
+ActivationGradientPlan plan_activation_gradient(const ActivationGradient& problem,
+                                                const plan::Device& device);
+
+void activation_gradient(const ActivationGradient& problem, const ActivationGradientPlan& plan,
                          void* workspace, const Stream& stream);
 
 }  // namespace myops::kernels

@@ -120,7 +120,8 @@ class Scaler {
     Math<T> values[kSize];
     if (scaled_.divides) {
 #pragma unroll
-      for (int k = 0; k < kSize; ++k) values[k] = widen<T>(words, k) / widen<T>(factors, k);
+      for (int k = 0; k < kSize; ++k)
+        values[k] = quotient<T>(widen<T>(words, k), widen<T>(factors, k));
     } else {
 #pragma unroll
       for (int k = 0; k < kSize; ++k) values[k] = widen<T>(words, k) * widen<T>(factors, k);

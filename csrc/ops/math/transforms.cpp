@@ -29,10 +29,18 @@ Tensor combined(const Tensor& x, std::string_view operation, const Tensor& y, co
 
 Tensor summed_to(const Tensor& gradient, const Like& like) {
   const Order dims = summed_dims(gradient.sym_sizes(), like.shape);
-  return in_order(dims.empty()
-                      ? gradient
-                      : reduce(gradient, dims, true, false, like.dtype).view_symint(like.shape),
-                  like.order);
+  if (dims.empty()) return in_order(gradient, like.order);
+  if (std::ranges::is_sorted(like.order) || gradient.dim() > std::ssize(like.order))
+    return in_order(reduce(gradient, dims, true, false, like.dtype).view_symint(like.shape),
+                    like.order);
+  // Sums come out contiguous, so the dimensions are put in their order in memory first.
+  Order summed;
+  Order back(like.order.size());
+  for (int64_t place = 0; place < gradient.dim(); ++place) {
+    back[like.order[place]] = place;
+    if (std::ranges::count(dims, like.order[place]) > 0) summed.push_back(place);
+  }
+  return reduce(gradient.permute(like.order), summed, true, false, like.dtype).permute(back);
 }
 
 Tensor divisor_gradient(const Tensor& gradient, const Tensor& x, const Tensor& y,

@@ -135,8 +135,8 @@ TensorPair activation_gradient(const Tensor& gradient, const Tensor& saved, std:
       .result = before.mutable_data_ptr(),
       .sums = sum_channels ? sums.mutable_data_ptr() : nullptr,
   };
-  const plan::ReducePlan plan = kernels::plan_activation_gradient(problem, device.stream().device);
-  const c10::DataPtr workspace = allocate_workspace(sum_channels ? plan.workspace_bytes() : 0);
+  const auto plan = kernels::plan_activation_gradient(problem, device.stream().device);
+  const c10::DataPtr workspace = allocate_workspace(sum_channels ? plan.sums.workspace_bytes() : 0);
   kernels::activation_gradient(problem, plan, workspace.get(), device.stream());
   return results;
 }
