@@ -10,6 +10,12 @@ namespace {
 
 constexpr int64_t kMaxItems = (int64_t{1} << 31) - kWindowThreads;
 
+void set_vector(WindowPlan& plan, int vector) {
+  plan.vector = vector;
+  plan.vectors = static_cast<int>(std::min(plan.volumes.inner / vector, kMaxItems));
+  plan.by_vectors = Divider<int>(plan.vectors);
+}
+
 WindowPlan outline(const WindowProblem& problem, bool may_use_vectors) {
   WindowPlan plan{problem.volumes, problem.type, problem.positions};
   Volumes& volumes = plan.volumes;
@@ -27,10 +33,8 @@ WindowPlan outline(const WindowProblem& problem, bool may_use_vectors) {
   const Box taps = plan.taps();
   // A word of two 16-bit values numbers their taps in 16 bits each.
   const bool few_taps = 1.0 * taps.d * taps.h * taps.w <= 1 << 16;
-  if (may_use_vectors && few_taps && (volumes.inner | problem.alignment) % vector == 0)
-    plan.vector = vector;
-  plan.vectors = static_cast<int>(std::min(volumes.inner / plan.vector, kMaxItems));
-  plan.by_vectors = Divider<int>(plan.vectors);
+  const bool fits = (volumes.inner | problem.alignment) % vector == 0;
+  set_vector(plan, may_use_vectors && few_taps && fits ? vector : 1);
   plan.by_taps = BoxIndexer<Divider<int>>(taps);
   int axis = 0;
   for (const AxisMap& map : {volumes.depth, volumes.height, volumes.width})
@@ -42,14 +46,15 @@ WindowPlan with_shape(WindowPlan plan, int alignment) {
   const AxisRule& height = plan.volumes.height.rule;
   const AxisRule& width = plan.volumes.width.rule;
   const bool planar = plan.volumes.inner == 1;
+  // Pixels that are not whole chunks may still be whole words.
+  const int word = std::max(4 / size_of(plan.type), 1);
   if (height.filter != Filter::kWindow || width.filter != Filter::kWindow ||
-      height.window.dilation > 1 || width.window.dilation > 1 || (!planar && plan.vector == 1) ||
-      plan.type == DType::kFloat64 ||
+      height.window.dilation > 1 || width.window.dilation > 1 ||
+      (!planar && (plan.volumes.inner | alignment) % word != 0) || plan.type == DType::kFloat64 ||
       plan.volumes.inner * std::max(width.input, width.output) > kMaxAxisSize ||
       plan.volumes.depth.rule.window.taps > kMaxTapsInByte)
     return plan;
-  for (int i = 0; i < (planar ? std::ssize(kWindowShapes) : kPixelShapes) && plan.column_unit <= 1;
-       ++i) {
+  for (int i = 0; i < (planar ? std::ssize(kWindowShapes) : kPixelShapes); ++i) {
     const WindowShape& shape = kWindowShapes[i];
     if (shape.height != height.window.taps || shape.row_stride() != height.window.stride ||
         shape.width != width.window.taps || shape.stride != width.window.stride)
@@ -58,7 +63,9 @@ WindowPlan with_shape(WindowPlan plan, int alignment) {
         (width.input | alignment) % kPlaneColumns == 0 && shape.padding == width.window.padding;
     plan.shape = i;
     plan.column_unit = planar ? (aligned ? kPlaneColumns : 1) : 0;
+    if (shape.padding == width.window.padding) break;
   }
+  if (plan.shape >= 0 && !planar && plan.vector == 1) set_vector(plan, word);
   return plan;
 }
 
@@ -76,33 +83,44 @@ WindowPlan with_items(WindowPlan plan, int AxisRule::* size, Box padding = {}) {
   return plan;
 }
 
-// A block then takes whole rows of items, so that what it reads and what it writes are both runs.
-WindowPlan with_staging(WindowPlan plan) {
-  constexpr int kInputBytes = 20 << 10;
+// Maxima of planes whose rows are not aligned on both sides, if they fit in shared memory.
+std::optional<WindowPlan> in_planes(WindowPlan plan) {
+  constexpr int kInputBytes = 16 << 10;
   const Volumes& volumes = plan.volumes;
   const AxisRule& height = volumes.height.rule;
   const int element = size_of(plan.type);
-  const int row_items = plan.items.size.w;
-  const bool aligned = plan.column_unit > 1 && volumes.width.targets() % kPlaneColumns == 0;
-  if (plan.column_unit == 0 || aligned || volumes.width.sources() * int64_t{element} > 4096 ||
-      row_items > kWindowThreads || !volumes.depth.rule.is_identity())
-    return plan;
   const int64_t row_bytes = int64_t{volumes.width.sources()} * element;
-  // The last item of a plane may be followed by rows that no window reads.
-  const int item_rows =
-      std::max(plan.rows * height.window.stride, ceil_div(height.input, plan.items.size.h));
-  const auto item_lines = static_cast<int>(
-      std::clamp<int64_t>(kInputBytes / (item_rows * row_bytes), 1, kWindowThreads / row_items));
-  const int outputs = item_lines * plan.rows * volumes.width.targets();
-  plan.column_unit = 1;
-  plan.block_items = item_lines * row_items;
+  if (plan.column_unit == 0 ||
+      (plan.column_unit > 1 && volumes.width.targets() % kPlaneColumns == 0) ||
+      plan.positions == Positions::kIndices || !volumes.depth.rule.is_identity() ||
+      volumes.depth.sources() > 1 || volumes.source_size() > kMaxAxisSize ||
+      row_bytes * height.window.taps > kInputBytes)
+    return std::nullopt;
+  const int stride = height.window.stride;
+  const bool tracks = plan.positions == Positions::kTaps;
+  // Small tensors are cut finer, so that all multiprocessors have a few blocks.
+  const auto bytes =
+      std::clamp<int64_t>(volumes.outer * volumes.source_size() * element / (tracks ? 1000 : 500),
+                          2048, kInputBytes * stride * stride / (stride * stride + 1) * 5 / 4);
+  plan.columns = 4 / element;
+  plan.rows = even_piece(
+      height.output,
+      static_cast<int>(std::clamp<int64_t>(bytes / (row_bytes * stride), 1, tracks ? 4 : 8)), 1);
+  plan = with_items(plan, &AxisRule::output);
+  // The last strip of a plane may be followed by rows that no window reads.
+  const int item_rows = std::max(plan.rows * stride, ceil_div(height.input, plan.items.size.h));
+  const auto lines = static_cast<int>(std::max<int64_t>(bytes / (item_rows * row_bytes), 1));
+  const int outputs = lines * plan.rows * volumes.width.targets();
+  plan.block_items = lines * plan.items.size.w;
+  plan.threads = even_piece(plan.block_items, kWindowThreads, kWarpSize);
   plan.staged_input_bytes =
       static_cast<int>(
-          round_up((item_lines * item_rows + height.window.taps + height.window.stride) * row_bytes,
-                   kChunkBytes)) +
+          round_up((lines * item_rows + height.window.taps + stride) * row_bytes, kChunkBytes)) +
       kChunkBytes;
   plan.staged_output_bytes = round_up(outputs * element, kChunkBytes) + kChunkBytes;
-  plan.shared_bytes = plan.staged_input_bytes + plan.staged_output_bytes + outputs + kChunkBytes;
+  plan.shared_bytes =
+      plan.staged_input_bytes + plan.staged_output_bytes + (tracks ? outputs + kChunkBytes : 0);
+  if (plan.shared_bytes > 48 << 10) return std::nullopt;
   return plan;
 }
 
@@ -115,13 +133,20 @@ std::ostream& operator<<(std::ostream& out, const WindowPlan& plan) {
 
 WindowPlan plan_window_maxima(const WindowProblem& problem) {
   WindowPlan plan = with_shape(outline(problem, true), problem.alignment);
+  if (const auto planes = plan.shape >= 0 ? in_planes(plan) : std::nullopt) return *planes;
+  // Items that are read one element at a time are too long for a small tensor.
+  if (plan.column_unit == 1 && problem.volumes.outer * problem.volumes.target_size() < 50'000)
+    plan = outline(problem, true);
   if (plan.shape >= 0) {
     plan.rows = kWindowShapes[plan.shape].output_rows(plan.column_unit > 0);
-    plan.columns = plan.column_unit > 0 ? kPlaneColumns : 1;
+    plan.columns =
+        plan.column_unit > 0
+            ? kPlaneColumns
+            : kWindowShapes[plan.shape].output_pixels(plan.positions != Positions::kNone);
   } else if (plan.vector == 1) {
     plan.rows = kScalarRows;
   }
-  return with_staging(with_items(plan, &AxisRule::output));
+  return with_items(plan, &AxisRule::output);
 }
 
 WindowPlan plan_window_pick(const WindowProblem& problem) {
@@ -131,18 +156,29 @@ WindowPlan plan_window_pick(const WindowProblem& problem) {
 WindowPlan plan_window_unpool(const WindowProblem& problem) {
   WindowPlan plan = with_shape(outline(problem, true), problem.alignment);
   const Volumes& volumes = plan.volumes;
-  if (plan.shape < 0 || plan.column_unit == 1 || plan.positions != Positions::kTaps ||
+  const bool ragged = plan.column_unit == 1;
+  const bool stages = ragged &&
+                      kWindowShapes[plan.shape].padding == volumes.width.rule.window.padding &&
+                      volumes.width.sources() <= kWindowThreads * kPlaneColumns;
+  if (plan.shape < 0 || ragged != stages || plan.positions != Positions::kTaps ||
       volumes.depth.rule.window.dilation > 1) {
-    plan.shape = -1;
+    plan = outline(problem, true);
     plan.rows = kUnpoolRows;
     return with_items(plan, &AxisRule::input);
   }
   const bool planar = plan.column_unit > 0;
   plan.rows = kWindowShapes[plan.shape].input_rows(planar);
   plan.columns = kWindowShapes[plan.shape].input_columns(planar);
-  return with_items(
+  plan = with_items(
       plan, &AxisRule::input,
       {0, 0, volumes.height.rule.window.padding, planar ? 0 : volumes.width.rule.window.padding});
+  if (stages) {
+    const int lines = std::max(kWindowThreads / plan.items.size.w, 1);
+    plan.block_items = lines * plan.items.size.w;
+    plan.shared_bytes =
+        lines * plan.rows * volumes.width.sources() * size_of(plan.type) + kChunkBytes;
+  }
+  return plan;
 }
 
 std::optional<ScatterPlan> plan_window_scatter(const WindowProblem& problem, const Device& device) {

@@ -39,6 +39,7 @@ struct WindowPlan {
   int columns = 1;
   int column_unit = 0;  // that one access to a plane takes
   int block_items = kWindowThreads;
+  int threads = 0;
   int staged_input_bytes = 0;  // if planes that are not aligned go by way of shared memory
   int staged_output_bytes = 0;
   int shared_bytes = 0;
@@ -62,6 +63,9 @@ struct WindowShape {
   // The sizes of items.
   MYOPS_HOST_DEVICE constexpr int output_rows(bool planar) const {
     return planar || stride == 1 ? 4 : 2;
+  }
+  MYOPS_HOST_DEVICE constexpr int output_pixels(bool with_positions) const {
+    return stride == 1 && !with_positions ? 2 : 1;
   }
   MYOPS_HOST_DEVICE constexpr int input_rows(bool planar) const {
     return planar ? 8 : (stride == 1 ? 4 : stride);

@@ -25,8 +25,8 @@ __device__ __forceinline__ void prefetch_run(const void* global, int64_t bytes) 
 
 // For a kernel whose blocks read a tensor in order and in even shares: asks for the share of the
 // block that is `ahead` of this one.
-__device__ __forceinline__ void prefetch_share(const void* tensor, int64_t bytes, int ahead) {
-  if (threadIdx.x > 0) return;
+__device__ __forceinline__ void prefetch_share(const void* tensor, int64_t bytes, int ahead = 0) {
+  if (threadIdx.x > 0 || bytes == 0) return;
   const auto start = [&](unsigned block) {
     return min(static_cast<int64_t>(__fdividef(bytes, gridDim.x) * block) & -kChunkBytes, bytes);
   };

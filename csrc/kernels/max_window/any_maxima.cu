@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kWindowThreads)
   const int64_t step = volumes.inner * volumes.width.rule.window.dilation;
   const int64_t row_size = volumes.inner * volumes.width.rule.input;
   wait_for_stream();
-  prefetch_share(buffers.inputs, plan.input_bytes, 0);
+  prefetch_share(buffers.inputs, plan.input_bytes);
   if (!item.exists) return;
 
   constexpr int kRows = kVector == 1 ? plan::kScalarRows : 1;

@@ -57,6 +57,25 @@ class Candidate {
     }
   }
 
+  __device__ __forceinline__ Candidate renumbered(int first_tap) const {
+    Candidate moved = *this;
+#pragma unroll
+    for (unsigned& taps : moved.taps_) taps += first_tap * kEach;
+    return moved;
+  }
+
+  // As many elements as there is `room` for, which is at least one.
+  __device__ __forceinline__ void store_each(T* values, uint8_t* bytes, bool with_taps,
+                                             int room) const {
+    T each[kVector];
+    memcpy(each, words_, sizeof(each));
+#pragma unroll
+    for (int k = 0; k < kVector; ++k) {
+      if (k == 0 || k < room) values[k] = each[k];
+      if ((k == 0 || k < room) && with_taps) bytes[k] = tap(k);
+    }
+  }
+
   // To `output` and, if `kColumns`, the columns after it.
   template <bool kColumns>
   __device__ __forceinline__ void store(const WindowBuffers& buffers, const WindowPlan& plan,
@@ -72,13 +91,7 @@ class Candidate {
       *reinterpret_cast<Unit*>(values) = unit;
       if (in_bytes) *reinterpret_cast<Bytes<kVector>*>(bytes) = tap_bytes();
     } else {
-      T each[kVector];
-      memcpy(each, words_, sizeof(each));
-#pragma unroll
-      for (int k = 0; k < kVector; ++k) {
-        if (k < count) values[k] = each[k];
-        if (k < count && in_bytes) bytes[k] = tap(k);
-      }
+      store_each(values, bytes, in_bytes, count);
     }
 #pragma unroll 1
     for (int k = 0; k < (kTracks && !in_bytes ? count : 0); ++k) {
@@ -99,8 +112,8 @@ class Candidate {
     unsigned words[(kVector + 3) / 4] = {};
 #pragma unroll
     for (int k = 0; k < kVector; k += kPairs ? 4 : 1)
-      words[k / 4] +=
-          kPairs ? __byte_perm(taps_[k / 2], taps_[k / 2 + 1], 0x6420) : taps_[k] << 8 * k;
+      words[k / 4] += kPairs ? __byte_perm(taps_[k / 2], taps_[(k / 2 + 1) % kWords], 0x6420)
+                             : taps_[k] << 8 * k;
     Bytes<kVector> bytes;
     memcpy(&bytes, words, kVector);
     return bytes;

@@ -114,11 +114,13 @@ void launch_items(const char* strategy, WindowPlan plan, WindowBuffers buffers,
     plan.input_bytes = samples * plan.volumes.source_size() * sizeof(T);
     plan.output_bytes = samples * plan.volumes.target_size() * sizeof(T);
     const int64_t items = int64_t{plan.items.size.count()} * plan.vectors;
-    launch(strategy, plan,
-           plan::launch_config(
-               stream.device, {items}, {plan.block_items},
-               {{plan::round_up(plan.block_items, plan::kWarpSize)}, plan.shared_bytes}),
-           stream, kernel, buffers, plan);
+    launch(
+        strategy, plan,
+        plan::launch_config(
+            stream.device, {items}, {plan.block_items},
+            {{plan::round_up(plan.threads > 0 ? plan.threads : plan.block_items, plan::kWarpSize)},
+             plan.shared_bytes}),
+        stream, kernel, buffers, plan);
     buffers = {static_cast<T*>(buffers.inputs) + samples * plan.volumes.source_size(),
                static_cast<T*>(buffers.outputs) + samples * plan.volumes.target_size(),
                static_cast<char*>(buffers.positions) +

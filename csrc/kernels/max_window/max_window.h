@@ -26,6 +26,10 @@ void window_unpool(const plan::WindowPlan& plan, const WindowBuffers& buffers,
 void window_scatter(const plan::ScatterPlan& plan, const WindowBuffers& buffers,
                     const Stream& stream);
 
+// The strategy for maxima that go by way of shared memory.
+void window_planes(const plan::WindowPlan& plan, const WindowBuffers& buffers,
+                   const Stream& stream);
+
 // The strategies for windows that have no kernel of their own.
 void any_window_maxima(const plan::WindowPlan& plan, const WindowBuffers& buffers,
                        const Stream& stream);

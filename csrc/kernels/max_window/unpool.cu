@@ -1,5 +1,6 @@
 // For the commonest windows. A thread takes a patch of inputs, and visits each output whose window
 // meets it. The patch starts where windows do, so which tap lies on which input is fixed.
+#include "kernels/common/runs.cuh"
 #include "kernels/max_window/items.cuh"
 
 namespace myops::kernels {
@@ -8,11 +9,10 @@ namespace {
 // Reads queue behind this kernel's many writes, so they are asked for about a wave early.
 constexpr int kBlocksAhead = 300;
 
-template <class T, int kNumber, bool kPlanar>
+template <class T, int kNumber, bool kPlanar, int kVector = 1, bool kRagged = false>
 __global__ void __launch_bounds__(kWindowThreads)
     window_unpool_kernel(const WindowBuffers buffers, const __grid_constant__ WindowPlan plan) {
   constexpr plan::WindowShape kShape = plan::kWindowShapes[kNumber];
-  constexpr int kVector = kPlanar ? 1 : Chunk<T>::kSize;
   constexpr int kRows = kShape.input_rows(kPlanar);
   constexpr int kColumns = kShape.input_columns(kPlanar);
   // Planes keep their columns aligned, and so start their patches that far into a window.
@@ -30,11 +30,11 @@ __global__ void __launch_bounds__(kWindowThreads)
   wait_for_stream();
   prefetch_share(buffers.outputs, plan.output_bytes, kBlocksAhead);
   prefetch_share(buffers.positions, plan.output_bytes / sizeof(T), kBlocksAhead);
-  if (!item.exists) return;
+  if (!kRagged && !item.exists) return;
 
   float sums[kRows][kColumns * kVector] = {};
 #pragma unroll 1
-  for (int d = depths.first; d < depths.end(); ++d) {
+  for (int d = depths.first; d < depths.end() && item.exists; ++d) {
     const int first_tap = (item.at.d - depth.window_of(d).first) * kShape.height * kShape.width;
     const int64_t offset = item.offset<&AxisRule::output>(volumes, d, first_row, first_column);
     const T* outputs = static_cast<const T*>(buffers.outputs) + offset;
@@ -72,6 +72,33 @@ __global__ void __launch_bounds__(kWindowThreads)
   constexpr int kUnit = kPlanar ? kColumns : kVector;
   const int top = item.at.h - height.window.padding;
   const int left = item.at.w + kSkew - width.window.padding;
+  if constexpr (kRagged) {
+    extern __shared__ __align__(16) char storage[];
+    const auto row_start = [&](const Item& of, int row) {
+      return of.offset<&AxisRule::input>(
+          volumes, of.at.d, min(max(of.at.h + row - height.window.padding, 0), height.input), 0);
+    };
+    const Item last(plan,
+                    min(plan.block_items,
+                        plan.items.size.count() - static_cast<int>(blockIdx.x) * plan.block_items) -
+                        1);
+    const int64_t first = row_start(Item(plan, 0), 0);
+    T* const run = static_cast<T*>(buffers.inputs) + first;
+    T* staged =
+        run_in(storage, run) +
+        static_cast<int>(item.offset<&AxisRule::input>(volumes, item.at.d, top, left) - first);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row, staged += width.input) {
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) {
+        if (item.exists && static_cast<unsigned>(top + row) < height.input &&
+            left + i < width.input)
+          staged[i] = convert<T>(sums[row][i]);
+      }
+    }
+    __syncthreads();
+    return store_run(run, storage, row_start(last, kRows) - first);
+  }
   T* inputs = static_cast<T*>(buffers.inputs) +
               item.offset<&AxisRule::input>(volumes, item.at.d, top, left);
 #pragma unroll
@@ -93,8 +120,12 @@ void window_unpool(const WindowPlan& plan, const WindowBuffers& buffers, const S
   if (plan.shape < 0) return any_window_unpool(plan, buffers, stream);
   with_window_shape(plan, [&]<class T>(T, auto number) {
     auto kernel = window_unpool_kernel<T, number.value, true>;
+    if (plan.shared_bytes > 0) kernel = window_unpool_kernel<T, number.value, true, 1, true>;
     if constexpr (number.value < plan::kPixelShapes) {
-      if (plan.column_unit == 0) kernel = window_unpool_kernel<T, number.value, false>;
+      with_one_of<Chunk<T>::kSize, kWordValues<T>>(plan.vector, [&](auto vector) {
+        if (plan.column_unit == 0)
+          kernel = window_unpool_kernel<T, number.value, false, vector.value>;
+      });
     }
     launch_items<T>("max_window/unpool", plan, buffers, stream, kernel);
   });
