@@ -113,22 +113,41 @@ def test_a_nan_reaches_only_the_outputs_that_read_it(mode, layout, device):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    ("strategy", "shape", "size", "layout"),
+    ("strategy", "shape", "size", "mode", "layout"),
     [
-        ("direct", (40, 64, 30, 31), [61, 50], "channels_last"),
-        ("direct", (4, 3, 300, 400), [31, 40], "contiguous"),
-        ("staged", (40, 64, 30, 32), [61, 50], "contiguous"),
-        ("staged", (3, 3, 700, 1300), [900, 2001], "channels_last"),
-        ("plain", (1, 2, 2, 70001), [3, 2], "contiguous"),
+        ("walk", (40, 64, 30, 31), [61, 50], "bilinear", "channels_last"),
+        ("walk", (3, 24, 9, 31), [40, 93], "bicubic", "channels_last"),
+        ("walk", (2, 19, 40, 50), [90, 122], "bilinear", "channels_last"),
+        ("walk", (2, 16, 5, 9, 11), [12, 17, 23], "trilinear", "channels_last"),
+        ("walk", (3, 2, 100, 301), [233, 900], "bicubic", "contiguous"),
+        ("walk", (3, 2, 50, 257), [100, 514], "nearest", "contiguous"),
+        ("walk", (5, 7, 500), [1000], "linear", "contiguous"),
+        ("shrink", (2, 72, 100, 120), [9, 11], "antialias", "channels_last"),
+        ("direct", (4, 3, 300, 400), [31, 40], "bilinear", "contiguous"),
+        ("staged", (40, 64, 30, 32), [61, 50], "bilinear", "contiguous"),
+        ("staged", (3, 3, 700, 1300), [900, 2001], "bilinear", "channels_last"),
+        ("plain", (1, 2, 2, 70001), [3, 2], "antialias", "contiguous"),
     ],
 )
-def test_strategies(strategy, shape, size, layout):
-    x = LAYOUTS[layout](torch.randn(shape, device="cuda"))
-    arguments = {"size": size, "mode": "bilinear", "antialias": strategy == "plain"}
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_strategies(strategy, shape, size, mode, layout, dtype):
+    x = LAYOUTS[layout](torch.randn(shape, device="cuda", dtype=dtype))
+    arguments = {"size": size, "mode": mode}
+    if mode == "antialias":
+        arguments |= {"mode": "bilinear", "antialias": True}
     (kernel,) = torch_ops.explain("interpolate", x, **arguments)
     assert kernel.strategy == f"resample/{strategy}"
 
     def native(x):  # on a GPU, torch runs out of shared memory at the largest ratio
-        return F.interpolate(x.cpu(), **arguments).to(x.device)
+        wide = x.cpu().to(torch.promote_types(x.dtype, torch.float32))
+        return F.interpolate(wide, **arguments).to(x)
 
     compare(lambda x: torch_ops.interpolate(x, **arguments), native, [x], layout=LAYOUTS[layout])
+
+
+@pytest.mark.cuda
+def test_the_same_size_is_a_copy():
+    x = torch.randn(2, 3, 20, 30, device="cuda")
+    (kernel,) = torch_ops.explain("interpolate", x, [20, 30], mode="bilinear")
+    assert kernel.strategy.startswith("copy/")
+    assert_same(torch_ops.interpolate(x, [20, 30], mode="bilinear"), x)

@@ -85,7 +85,8 @@ def test_a_window_over_the_whole_input_is_a_reduction(name):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    "shape", [(70, 32, 112, 112), (300, 40, 13, 13), (5, 3, 4099), (3, 8, 9, 70, 130)]
+    "shape",
+    [(70, 32, 112, 112), (300, 40, 13, 13), (5, 3, 4099), (3, 8, 9, 70, 130), (9, 54, 75, 75)],
 )
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_max_pool_over_many_tiles(shape, layout):
@@ -102,12 +103,11 @@ def test_max_pool_over_many_tiles(shape, layout):
         ("boxes", (5, 7, 30, 33), "contiguous", {"kernel_size": 2}),
         ("boxes", (3, 16, 19, 22), "channels_last", {"kernel_size": 3, "ceil_mode": True}),
         ("boxes", (3, 11, 1001), "contiguous", {"kernel_size": 4}),
-        (
-            "direct",
-            (16, 64, 40, 41),
-            "channels_last",
-            {"kernel_size": 3, "stride": 1, "padding": 1},
-        ),
+        ("walk", (16, 64, 40, 41), "channels_last", {"kernel_size": 3, "stride": 1, "padding": 1}),
+        ("direct", (16, 64, 40, 41), "channels_last", {"kernel_size": 5, "stride": 1}),
+        ("shrink", (3, 40, 70, 90), "channels_last", {"kernel_size": 21, "padding": 3}),
+        ("runs", (3, 11, 2001), "contiguous", {"kernel_size": 300, "stride": 170, "padding": 9}),
+        ("runs", (40, 30, 9, 300), "contiguous", {"kernel_size": [4, 130], "ceil_mode": True}),
         ("staged", (16, 64, 40, 41), "contiguous", {"kernel_size": 3, "stride": 1, "padding": 1}),
     ],
 )

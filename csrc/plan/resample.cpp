@@ -19,7 +19,8 @@ int element_bytes(const std::optional<DType>& type) { return type ? size_of(*typ
 int value_bytes(const ResamplePlan& plan) { return std::max(element_bytes(plan.type), 4); }
 
 int64_t staging_bytes(const ResamplePlan& plan, int lines) {
-  return int64_t{lines} * plan.line_pitch * kGroupRows * value_bytes(plan);
+  const int values = plan.strategy == ResampleStrategy::kShrink ? plan.source_unit : 1;
+  return int64_t{lines} * plan.line_pitch * kGroupRows * values * value_bytes(plan);
 }
 
 void plan_direct(ResamplePlan& plan, int vector) {
@@ -32,6 +33,38 @@ void plan_direct(ResamplePlan& plan, int vector) {
       even_piece(plan.volumes.width.targets(), std::min({by_lanes, by_table, kResampleThreads}), 1);
   plan.target_lanes = plan.region.w * plan.source_lanes;
   plan.step_lines = ceil_div(kResampleThreads, plan.target_lanes);
+}
+
+// Direct threads would combine each source column for several targets, or have too few targets.
+bool is_worth_slicing(const ResamplePlan& plan) {
+  const AxisMap& width = plan.volumes.width;
+  const bool has_few_targets = plan.volumes.outer * plan.volumes.target_size() < 150'000;
+  const bool overlaps = 2L * plan.taps.w * width.targets() > 3L * width.sources();
+  const int taps = plan.taps.w * std::min(plan.taps.d, 2);
+  return width.sources() >= width.targets() && plan.taps.w <= 512 &&
+         (has_few_targets ? taps > 6 : overlaps && taps > 12);
+}
+
+void plan_shrink(ResamplePlan& plan, int vector) {
+  const AxisMap& width = plan.volumes.width;
+  const auto vectors = static_cast<int>(plan.volumes.inner / vector);
+  const int room = kResampleThreads;
+  plan.strategy = ResampleStrategy::kShrink;
+  plan.source_unit = plan.target_unit = vector;
+  // Enough columns that few are shared with the next block, and then as many channels as fit.
+  const int wanted = width.most_sources(6);
+  plan.source_lanes =
+      even_piece(vectors, static_cast<int>(floor_power_of_two(std::max(room / wanted, 2))),
+                 vectors % 2 == 0 ? 2 : 1);
+  plan.slices = ceil_div(vectors, plan.source_lanes);
+  int most = std::min(width.targets(), room);
+  while (most > 1 && width.most_sources(most) * plan.source_lanes > room) --most;
+  plan.region.w = even_piece(width.targets(), most, 1);
+  plan.line_pitch = width.most_sources(plan.region.w) * plan.source_lanes;
+  plan.target_lanes = plan.region.w * plan.source_lanes;
+  plan.step_lines = std::max(room / plan.line_pitch, 1);
+  plan.by_slices = Divider<int>(plan.slices);
+  plan.by_line_pitch = Divider<int>(plan.line_pitch);
 }
 
 void plan_staged(ResamplePlan& plan, int alignment) {
@@ -186,7 +219,7 @@ int64_t lay_out_tables(ResamplePlan& plan) {
       take(region.d + region.h * kGroupRows + region.w, sizeof(Span)),
       take(int64_t{region.d} * plan.taps.d, value_bytes(plan)),
       take(int64_t{region.w} * plan.taps.w, value_bytes(plan)),
-      take(plan.line_pitch > 0
+      take(plan.strategy == ResampleStrategy::kStaged
                ? region.w * plan.volumes.inner * std::min(plan.taps.w, kRegisterTaps)
                : 0,
            2L * value_bytes(plan))};
@@ -212,6 +245,18 @@ void Volumes::simplify(bool lanes_along_inner) {
   }
 }
 
+bool Volumes::skips_sources() const {
+  return std::ranges::any_of(std::array{&depth, &height, &width}, [](const AxisMap* map) {
+    return map->sources() > 1.2 * map->targets() * map->most_sources(1);
+  });
+}
+
+int64_t ResampleProblem::bytes_to_prefetch() const {
+  // Large shares, from all the blocks at once, would push each other out of the cache.
+  const bool stays = volumes.grows() || source_bytes() < 36'000'000;
+  return stays && !volumes.skips_sources() ? source_bytes() : 0;
+}
+
 std::ostream& operator<<(std::ostream& out, const Volumes& volumes) {
   return out << "outer=" << volumes.outer << " axes=[" << volumes.depth << ", " << volumes.height
              << ", " << volumes.width << "] inner=" << volumes.inner;
@@ -223,8 +268,15 @@ std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan) {
 }
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
-  if (const auto boxes = plan_boxes(problem, device)) return *boxes;
-  const int element = element_bytes(problem.type);
+  // Boxes find their sources slowly by the nearest rule, which pays only if they skip most.
+  const Volumes& given = problem.volumes;
+  const bool walks_first =
+      given.width.rule.filter == Filter::kNearest && (given.grows() || given.width.transposed);
+  for (const auto try_plan :
+       {plan_runs, walks_first ? plan_walk : plan_boxes, walks_first ? plan_boxes : plan_walk}) {
+    if (const auto plan = try_plan(problem, device)) return *plan;
+  }
+  const int element = problem.element_bytes();
   const int vector = resample_vector(element);
   const auto has_vectors = [&](const Volumes& volumes) {
     return volumes.inner % vector == 0 && problem.alignment >= vector * element;
@@ -256,16 +308,23 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
                         (plan.taps.d > 1 && volumes.depth.rule.filter > Filter::kNearest));
   const bool many_taps = (shrinks || repeats) && !sparse && plan.taps.w * volumes.inner <= 3000;
   if (volumes.inner < 1 << 22 && line_bytes < 0x1p31) {
-    if (!many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner)) {
+    if (in_vectors && (element == 2 || element == 4) && is_worth_slicing(plan)) {
+      plan_shrink(plan, vector);
+    } else if (!many_taps && (in_vectors || sparse || volumes.inner > kMostStagedInner)) {
       plan_direct(plan, in_vectors ? vector : 1);
     } else {
       plan_staged(plan, problem.alignment);
     }
-    Block block{
-        {kResampleThreads},
-        0,
-        plan.strategy == ResampleStrategy::kStaged ? 80 : (plan.source_unit > 1 ? 128 : 80)};
-    const int64_t resident = resident_blocks(device, block);
+    Block block{{kResampleThreads},
+                0,
+                plan.strategy == ResampleStrategy::kStaged ||
+                        (plan.strategy == ResampleStrategy::kShrink && element == 4)
+                    ? 80
+                    : (plan.source_unit > 1 ? 128 : 80)};
+    const int64_t resident = std::max<int64_t>(resident_blocks(device, block) / plan.slices, 1);
+    // As much as arrives while the tables are built.
+    if (!volumes.skips_sources())
+      plan.prefetched_bytes = std::min(problem.source_bytes(), int64_t{8} << 20);
     plan.region = choose_region(plan, resident);
     plan.lines = BoxIndexer<SmallDivider>({plan.region.n, plan.region.d, plan.region.h, 1});
     // Direct threads never wait for each other, so one step may as well be all the lines.
@@ -280,7 +339,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
     block.shared_bytes = lay_out_tables(plan);
     if (block.shared_bytes <= device.shared_bytes_per_block) {
       const Box counts = count_regions(plan, plan.region, resident);
-      plan.launch = launch_config(device, {blocks_of(counts)}, {}, block);
+      plan.launch = launch_config(device, {blocks_of(counts) * plan.slices}, {}, block);
       plan.regions = BoxIndexer<Divider<int>>(counts);
       plan.by_source_lanes = Divider<int>(plan.source_lanes);
       plan.by_target_lanes = Divider<int>(plan.target_lanes);

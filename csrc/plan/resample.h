@@ -3,7 +3,7 @@
 // Four target rows make a group, which reads each of its source rows once. A group at one depth of
 // one sample is a line. A block takes a region: some lines of some columns, for which it first
 // works out the taps into tables in shared memory. It takes the lines in steps, and then the same
-// region of further samples. Only boxes need no tables.
+// region of further samples. Boxes, runs and walks have no groups, and say what they do instead.
 #pragma once
 
 #include <optional>
@@ -27,6 +27,12 @@ struct Volumes {
     return inner * depth.targets() * height.targets() * width.targets();
   }
 
+  bool is_identity() const {
+    return depth.rule.is_identity() && height.rule.is_identity() && width.rule.is_identity();
+  }
+  bool grows() const { return target_size() >= source_size(); }
+  bool skips_sources() const;  // many of them
+
   int64_t outer;
   AxisMap depth;
   AxisMap height;
@@ -37,6 +43,12 @@ struct Volumes {
 std::ostream& operator<<(std::ostream& out, const Volumes& volumes);
 
 struct ResampleProblem {
+  int element_bytes() const { return type ? size_of(*type) : 1; }
+  int64_t source_bytes() const { return volumes.outer * volumes.source_size() * element_bytes(); }
+
+  // For blocks that each read their own share of the source.
+  int64_t bytes_to_prefetch() const;
+
   Volumes volumes;
   std::optional<DType> type;  // or else uint8
   int alignment;              // of both tensors
@@ -44,6 +56,9 @@ struct ResampleProblem {
 
 enum class ResampleStrategy : uint8_t {
   kBoxes,   // a thread sums a few sources of equal weight, without tables
+  kRuns,    // a warp sums a long window
+  kWalk,    // a thread with few taps walks down the rows
+  kShrink,  // as staged, for slices of the channels in vectors
   kDirect,  // a thread combines rows and columns
   kStaged,  // threads combine rows into shared memory, then columns from there
   kPlain,   // a thread follows the rule for one target, for taps too many for tables
@@ -113,10 +128,21 @@ struct ResamplePlan {
   int64_t row_pitch = 0;  // in elements, of the source or that copy
   int line_pitch = 0;
 
+  int64_t prefetched_bytes = 0;  // from the start of the source, by all blocks in even shares
+  bool keeps_depth = false;
+
   // For boxes, whose regions are single positions of a group of samples.
   int box_kernel = 0;
   float box_weight = 0;  // or else each target has its own
-  bool keeps_depth = false;
+
+  // For walks, whose regions count strips in height and accesses in width.
+  int strip_rows = 0;
+  bool reads_ahead = false;
+
+  // For shrinking, where several blocks share the channels of a region.
+  int slices = 1;
+  Divider<int> by_slices = {};
+  Divider<int> by_line_pitch = {};
 
   LaunchConfig launch = {};
 };
@@ -125,7 +151,9 @@ std::ostream& operator<<(std::ostream& out, const ResamplePlan& plan);
 
 ResamplePlan plan_resample(ResampleProblem problem, const Device& device);
 
-// Empty unless the problem is one of boxes, and tables would not be faster.
+// Each is empty unless its strategy takes the problem, and tables would not be faster.
 std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device);
+std::optional<ResamplePlan> plan_runs(const ResampleProblem& problem, const Device& device);
+std::optional<ResamplePlan> plan_walk(const ResampleProblem& problem, const Device& device);
 
 }  // namespace myops::plan

@@ -20,9 +20,8 @@ double common_weight(const AxisRule& rule) {
 }  // namespace
 
 std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device) {
-  constexpr int kMostTaps = 64;
   const Volumes& volumes = problem.volumes;
-  const int element = problem.type ? size_of(*problem.type) : 1;
+  const int element = problem.element_bytes();
   ResamplePlan plan{volumes, problem.type, ResampleStrategy::kBoxes};
   double weight = 1;
   double taps = 1;
@@ -31,8 +30,7 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
     weight *= common_weight(map->rule);
     taps *= map->most_sources(1);
   }
-  if (element == 8 || taps > kMostTaps || (weight == 0 && volumes.width.transposed))
-    return std::nullopt;
+  if (element == 8 || (weight == 0 && volumes.width.transposed)) return std::nullopt;
 
   // The kernel loops over any taps past these, so a typical count will do.
   const auto along = [](const AxisMap& map) {
@@ -43,6 +41,7 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
   plan.box_kernel = plan.taps.w % 3 == 0 ? 3 : (plan.taps.h > 1 ? 2 : int{plan.taps.w > 1});
   const int vector = resample_vector(element);
   const bool in_vectors = volumes.inner % vector == 0 && problem.alignment >= vector * element;
+  if (taps > (in_vectors ? 64 : 27)) return std::nullopt;
   const Box loads = box_loads(plan.box_kernel, in_vectors);
   const int samples = loads.n;
   const auto groups = ceil_div<int64_t>(volumes.outer, samples);
@@ -63,6 +62,7 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
       static_cast<double>(volumes.outer * (plan.source_size + plan.target_size) * element);
   if (work > bytes + (in_vectors ? 2e6 : 9e6)) return std::nullopt;
 
+  plan.prefetched_bytes = problem.bytes_to_prefetch();
   plan.keeps_depth = volumes.depth.rule.is_identity();
   plan.box_weight = static_cast<float>(weight);
   plan.source_lanes = static_cast<int>(volumes.inner / plan.source_unit);
@@ -72,6 +72,27 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
   plan.row_pitch = volumes.width.sources() * volumes.inner;
   plan.plane_pitch = plan.row_pitch * volumes.height.sources();
   plan.launch = launch_config(device, {items}, {kResampleThreads}, {{kResampleThreads}});
+  return plan;
+}
+
+std::optional<ResamplePlan> plan_runs(const ResampleProblem& problem, const Device& device) {
+  const Volumes& volumes = problem.volumes;
+  const int64_t targets = volumes.outer * volumes.target_size();
+  const bool single_rows =
+      volumes.depth.most_sources(1) == 1 && volumes.height.most_sources(1) == 1;
+  const auto is_pool = [](const AxisMap& map) { return map.rule.filter <= Filter::kAdaptive; };
+  if (!problem.type || volumes.inner > 1 || volumes.width.transposed || !is_pool(volumes.width) ||
+      !is_pool(volumes.height) || !is_pool(volumes.depth) || volumes.width.most_sources(1) < 96 ||
+      targets > kMaxAxisSize || (!single_rows && targets < 16L * device.multiprocessors))
+    return std::nullopt;
+  ResamplePlan plan{volumes, problem.type, ResampleStrategy::kRuns};
+  plan.regions = BoxIndexer<Divider<int>>({static_cast<int>(volumes.outer), volumes.depth.targets(),
+                                           volumes.height.targets(), volumes.width.targets()});
+  plan.row_pitch = volumes.width.sources();
+  plan.plane_pitch = plan.row_pitch * volumes.height.sources();
+  plan.source_size = volumes.source_size();
+  constexpr int kWarps = kResampleThreads / kWarpSize;
+  plan.launch = launch_config(device, {targets}, {kWarps}, {{kWarpSize, kWarps}});
   return plan;
 }
 

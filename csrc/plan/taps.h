@@ -185,7 +185,8 @@ struct AxisRule {
 
   MYOPS_HOST_DEVICE double source(int position) const {
     if (coordinates != Coordinates::kHalfPixel) return ratio * position;
-    const double point = ratio * (position + 0.5) - 0.5;
+    // Fused by hand, so that the host counts the same taps as the device.
+    const double point = fma(ratio, position + 0.5, -0.5);
     return filter == Filter::kLinear && point < 0 ? 0 : point;
   }
 
@@ -247,11 +248,15 @@ struct AxisMap {
                        first};
   }
 
-  // Calls `visit` with the number and the weight of each of those.
-  template <class Visitor>
+  // Calls `visit` with the number and the weight of each of those. With a bound on their count, the
+  // loop is unrolled.
+  template <int kMostTaps = kMaxAxisSize, class Visitor>
   MYOPS_HOST_DEVICE void for_each_tap(int target, Span sources, Visitor visit) const {
     double normaliser = 0;
-    for (int tap = 0; tap < sources.count; ++tap) {
+#ifdef __CUDA_ARCH__
+#pragma unroll(kMostTaps < kMaxAxisSize ? kMostTaps : 1)
+#endif
+    for (int tap = 0; tap < kMostTaps && tap < sources.count; ++tap) {
       const int output = transposed ? sources.first + tap : target;
       if (transposed || tap == 0)
         normaliser = rule.normaliser(

@@ -15,9 +15,10 @@ __device__ __forceinline__ Span sources_along(plan::AxisMap map, int target) {
 template <class T, int kVector, int kNumber>
 __global__ void __launch_bounds__(kResampleThreads)
     resample_boxes_kernel(const T* source, T* target, const __grid_constant__ ResamplePlan plan) {
-  constexpr Box kLoads = plan::box_loads(kNumber, kVector > 1);
+  static constexpr Box kLoads = plan::box_loads(kNumber, kVector > 1);
   using Unit = Bytes<kVector * sizeof(T)>;
   const plan::Volumes& volumes = plan.volumes;
+  prefetch_share(source, plan.prefetched_bytes);
   const int item = blockIdx.x * kResampleThreads + threadIdx.x;
   const int pixel = plan.by_source_lanes.divide(item);
   const Box at = plan.regions(pixel);

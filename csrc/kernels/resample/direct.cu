@@ -64,6 +64,7 @@ __global__ void __launch_bounds__(kResampleThreads, (kVector > 1 ? 512 : 768) / 
     resample_direct_kernel(const T* source, T* target, const __grid_constant__ ResamplePlan plan) {
   extern __shared__ __align__(16) char storage[];
   const Tables<Math<T>> tables(plan, storage);
+  prefetch_share(source, plan.prefetched_bytes);
   const int column_taps = tables.build(sizeof(T));
   const auto inner = static_cast<unsigned>(plan.volumes.inner);
   wait_for_stream();

@@ -22,6 +22,7 @@ class StagedBlock {
 
   __device__ __forceinline__ void run(const T* source, T* target) {
     constexpr int kWidest = sizeof(T) == 8 ? 2 : 4;
+    prefetch_share(source, plan_.prefetched_bytes);
     const int column_taps = tables_.build(sizeof(T));
     first_ = tables_.column_span(0).first * plan_.volumes.inner & -plan_.source_unit;
     const int width =

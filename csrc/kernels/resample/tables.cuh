@@ -2,12 +2,13 @@
 // share.
 #pragma once
 
-#include "kernels/common/chunk.cuh"
+#include "kernels/common/prefetch.cuh"
 #include "kernels/resample/resample.h"
 
 namespace myops::kernels {
 
 using plan::Box;
+using plan::Filter;
 using plan::kGroupRows;
 using plan::kResampleThreads;
 using plan::ResamplePlan;
@@ -27,6 +28,29 @@ void with_kernel_kind(const ResamplePlan& plan, Visitor visit) {
       if (plan.volumes.depth.rule.is_identity()) return visit(type, std::false_type{});
     }
     visit(type, std::true_type{});
+  });
+}
+
+template <Filter kFilter>
+inline constexpr int kForward = 2 * static_cast<int>(kFilter);
+template <Filter kFilter>
+inline constexpr int kBackward = kForward<kFilter> + 1;
+
+// Calls `visit` with the map. For the listed kinds the compiler then knows which it is, and leaves
+// out the other rules. A block has nothing to do until its taps are known.
+template <int... kKinds, class Visitor>
+__device__ __forceinline__ void with_known_kind(const plan::AxisMap& given, Visitor visit) {
+  const int kind = given.rule.weight_steps == 0
+                       ? 2 * static_cast<int>(given.rule.filter) + given.transposed
+                       : -1;
+  with_one_of<kKinds..., -1>(kind, [&](auto known) {
+    plan::AxisMap map = given;
+    if constexpr (known.value >= 0) {
+      map.rule.filter = static_cast<plan::Filter>(known.value / 2);
+      map.rule.weight_steps = 0;
+      map.transposed = known.value % 2;
+    }
+    visit(map);
   });
 }
 
@@ -63,8 +87,9 @@ struct Step {
 template <class Value>
 class Tables {
  public:
-  __device__ __forceinline__ Tables(const ResamplePlan& plan, char* storage)
-      : plan_(plan), storage_(storage), origin_(plan.regions(blockIdx.x)) {}
+  __device__ __forceinline__ Tables(const ResamplePlan& plan, char* storage,
+                                    int region = blockIdx.x)
+      : plan_(plan), storage_(storage), origin_(plan.regions(region)) {}
 
   __device__ __forceinline__ int first_column() const { return origin_.w * plan_.region.w; }
   __device__ __forceinline__ int columns() const {
@@ -105,8 +130,9 @@ class Tables {
     int column_taps = 0;
 #pragma unroll 1
     for (int i = threadIdx.x; i < entries; i += kResampleThreads) {
-      const auto [map, target] = entry(i);
-      spans()[i] = target < map.targets() ? map.sources_of(target) : Span{map.sources(), 0};
+      with_entry(i, [&](const plan::AxisMap& map, int target) {
+        spans()[i] = target < map.targets() ? map.sources_of(target) : Span{map.sources(), 0};
+      });
       if (i >= plan_.region.d + rows()) column_taps = max(column_taps, spans()[i].count);
     }
     for (int i = threadIdx.x; i < rows() * plan_.taps.h; i += kResampleThreads)
@@ -191,11 +217,6 @@ class Tables {
   }
 
  private:
-  struct Entry {
-    plan::AxisMap map;  // a copy, which stays in registers
-    int target;
-  };
-
   template <class T>
   __device__ __forceinline__ T* at(int offset) const {
     return reinterpret_cast<T*>(storage_ + offset);
@@ -210,14 +231,19 @@ class Tables {
   // Of the depths, then the rows, then the columns.
   __device__ __forceinline__ Span* spans() const { return at<Span>(plan_.tables.spans); }
 
-  __device__ __forceinline__ Entry entry(int i) const {
+  template <class Visitor>
+  __device__ __forceinline__ void with_entry(int i, Visitor visit) const {
     const int row = i - plan_.region.d;
     const plan::Volumes& volumes = plan_.volumes;
     const plan::AxisMap* const map =
         row < 0 ? &volumes.depth : (row < rows() ? &volumes.height : &volumes.width);
-    return {*map, row < 0
-                      ? origin_.d * plan_.region.d + i
-                      : (row < rows() ? origin_.h * rows() + row : first_column() + row - rows())};
+    const int target =
+        row < 0 ? origin_.d * plan_.region.d + i
+                : (row < rows() ? origin_.h * rows() + row : first_column() + row - rows());
+    with_known_kind<kForward<Filter::kWindow>, kBackward<Filter::kWindow>,
+                    kForward<Filter::kLinear>, kBackward<Filter::kLinear>,
+                    kBackward<Filter::kCubic>>(
+        *map, [&](const plan::AxisMap& known) { visit(known, target); });
   }
 
   // A group has a slot for each source row that any of its rows reads. Returns the first of a
@@ -237,7 +263,6 @@ class Tables {
 
   // A row's weight in a slot that it does not read stays NaN. A zero would spread infinities.
   __device__ __forceinline__ void write_weights(int i, int element_bytes) const {
-    const auto [map, target] = entry(i);
     const Span span = spans()[i];
     const int row = i - plan_.region.d;
     Value* weights = at<Value>(plan_.tables.depth_weights) + i * plan_.taps.d;
@@ -261,7 +286,9 @@ class Tables {
         at<unsigned>(plan_.tables.row_offsets)[slot + direction * tap] =
             (from_first + tap) * plan_.row_pitch * element_bytes;
     }
-    map.for_each_tap(target, span, [&](int tap, double weight) { weights[tap * step] = weight; });
+    with_entry(i, [&](const plan::AxisMap& map, int target) {
+      map.for_each_tap(target, span, [&](int tap, double weight) { weights[tap * step] = weight; });
+    });
   }
 
   __device__ __forceinline__ void write_line(int line) const {

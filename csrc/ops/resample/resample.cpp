@@ -93,7 +93,9 @@ Tensor resample_with(ResampleEngine engine, const Resample& resample) {
       resample.transposed;
   const bool cubic =
       resample.filter == Filter::kCubic || resample.filter == Filter::kCubicAntialias;
-  if (cubic && source.scalar_type() == at::kByte && source.dim() == 4) {
+  if (volumes.is_identity()) {
+    copy_strided(target, source);
+  } else if (cubic && source.scalar_type() == at::kByte && source.dim() == 4) {
     resize_image(engine, volumes, source, target);
   } else {
     engine(volumes, source, target);
