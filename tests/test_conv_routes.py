@@ -1,5 +1,6 @@
 """Each way to run a convolution on the GPU is reached and right."""
 
+from functools import partial
 from random import Random
 
 import pytest
@@ -216,3 +217,11 @@ def test_large_copies_are_made_in_a_few_parts(route, case, dtype, layout, most):
     steps = torch_ops.explain(function, *tensors)
     assert 2 <= sum(each.strategy.startswith("conv/") for each in steps) <= 4
     assert (function(*tensors) - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(72, 30), (4, 72)])
+def test_float32_patches_are_as_accurate_as_torchs(inputs, outputs):
+    shapes = (2, inputs, 9, 6, 7), (inputs, outputs, 5, 2, 3), (outputs,)
+    tensors = [torch.randn(shape, device="cuda") for shape in shapes]
+    functions = (partial(f.conv_transpose, stride=[5, 2, 3]) for f in (torch_ops, native))
+    compare(*functions, tensors)
