@@ -160,7 +160,7 @@ WindowPlan plan_window_unpool(const WindowProblem& problem) {
   const bool stages = ragged &&
                       kWindowShapes[plan.shape].padding == volumes.width.rule.window.padding &&
                       volumes.width.sources() <= kWindowThreads * kPlaneColumns;
-  if (plan.shape < 0 || ragged != stages || plan.positions != Positions::kTaps ||
+  if (plan.shape < 0 || (ragged && !stages) || plan.positions != Positions::kTaps ||
       volumes.depth.rule.window.dilation > 1) {
     plan = outline(problem, true);
     plan.rows = kUnpoolRows;

@@ -48,21 +48,20 @@ bool is_worth_slicing(const ResamplePlan& plan) {
 void plan_shrink(ResamplePlan& plan, int vector) {
   const AxisMap& width = plan.volumes.width;
   const auto vectors = static_cast<int>(plan.volumes.inner / vector);
-  const int room = kResampleThreads;
   plan.strategy = ResampleStrategy::kShrink;
   plan.source_unit = plan.target_unit = vector;
   // Enough columns that few are shared with the next block, and then as many channels as fit.
   const int wanted = width.most_sources(6);
-  plan.source_lanes =
-      even_piece(vectors, static_cast<int>(floor_power_of_two(std::max(room / wanted, 2))),
-                 vectors % 2 == 0 ? 2 : 1);
+  plan.source_lanes = even_piece(
+      vectors, static_cast<int>(floor_power_of_two(std::max(kResampleThreads / wanted, 2))),
+      vectors % 2 == 0 ? 2 : 1);
   plan.slices = ceil_div(vectors, plan.source_lanes);
-  int most = std::min(width.targets(), room);
-  while (most > 1 && width.most_sources(most) * plan.source_lanes > room) --most;
+  int most = std::min(width.targets(), kResampleThreads);
+  while (most > 1 && width.most_sources(most) * plan.source_lanes > kResampleThreads) --most;
   plan.region.w = even_piece(width.targets(), most, 1);
   plan.line_pitch = width.most_sources(plan.region.w) * plan.source_lanes;
   plan.target_lanes = plan.region.w * plan.source_lanes;
-  plan.step_lines = std::max(room / plan.line_pitch, 1);
+  plan.step_lines = std::max(kResampleThreads / plan.line_pitch, 1);
   plan.by_slices = Divider<int>(plan.slices);
   plan.by_line_pitch = Divider<int>(plan.line_pitch);
 }
@@ -109,6 +108,12 @@ void plan_staged(ResamplePlan& plan, int alignment) {
   for (int lines = plan.step_lines - 1, least = plan.step_lines / 2; lines > least; --lines) {
     if (cost(lines) < cost(plan.step_lines)) plan.step_lines = lines;
   }
+}
+
+// Of a thread, as the kernels' launch bounds allow.
+int registers_of(const ResamplePlan& plan) {
+  if (plan.strategy == ResampleStrategy::kDirect) return plan.source_unit > 1 ? 128 : 80;
+  return plan.strategy == ResampleStrategy::kShrink && element_bytes(plan.type) == 2 ? 128 : 80;
 }
 
 Box all_lines(const Volumes& volumes) {
@@ -315,12 +320,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
     } else {
       plan_staged(plan, problem.alignment);
     }
-    Block block{{kResampleThreads},
-                0,
-                plan.strategy == ResampleStrategy::kStaged ||
-                        (plan.strategy == ResampleStrategy::kShrink && element == 4)
-                    ? 80
-                    : (plan.source_unit > 1 ? 128 : 80)};
+    Block block{{kResampleThreads}, 0, registers_of(plan)};
     const int64_t resident = std::max<int64_t>(resident_blocks(device, block) / plan.slices, 1);
     // As much as arrives while the tables are built.
     if (!volumes.skips_sources())

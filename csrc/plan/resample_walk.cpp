@@ -21,7 +21,7 @@ int count_taps(const AxisMap& map) {
 bool is_faster(const ResamplePlan& plan, bool halves) {
   const Volumes& volumes = plan.volumes;
   if (volumes.inner >= 8 || plan.source_unit > 1)
-    return plan.keeps_depth || volumes.target_size() > volumes.source_size() || plan.taps.d <= 2;
+    return plan.keeps_depth || plan.target_size > plan.source_size || plan.taps.d <= 2;
   const bool long_rows = plan.target_row_size >= 512 && plan.target_size >= 2 * plan.source_size;
   if (volumes.height.rule.is_identity())
     return long_rows && (!halves || volumes.outer * plan.target_size < 5'000'000);
