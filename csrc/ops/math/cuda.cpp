@@ -88,13 +88,10 @@ bool combine_and_sum(const Tensor& result, Operation operation, const Tensor& x,
   walked = in_order(walked, order);
   std::vector<bool> reduced(full.size());
   for (const int64_t dim : summed_dims(walked.sym_sizes(), result.sym_sizes())) reduced[dim] = true;
-  const Tensor sums = result.is_contiguous() ? result : at::empty(result.sizes(), result.options());
-  const bool wrote = reduce_on_gpu(
-      operation == Operation::kMultiply ? plan::ReduceOp::kSumOfProducts
-                                        : plan::ReduceOp::kSumOfQuotients,
-      walked, reduced, sums, {}, {other.const_data_ptr(), axes_in(other, walked, order), scaled});
-  if (!sums.is_same(result)) copy_strided(result, sums);
-  return wrote;
+  return reduce_on_gpu(operation == Operation::kMultiply ? plan::ReduceOp::kSumOfProducts
+                                                         : plan::ReduceOp::kSumOfQuotients,
+                       walked, reduced, result, {},
+                       {other.const_data_ptr(), axes_in(other, walked, order), scaled});
 }
 
 Tensor combine_on_gpu(const Tensor& x, const Tensor& y, std::string_view name, at::ScalarType dtype,
@@ -127,7 +124,7 @@ std::tuple<Tensor, Tensor> product_gradients_on_gpu(const Tensor& gradient, cons
   const auto [of_x, sums] = product_gradients_meta(gradient, x, y, divides);
   const bool as_it_is =
       gradient.strides() == of_x.strides() && plan::skew_of(gradient.const_data_ptr()) == 0;
-  const Tensor factors = in_order(y, contiguous_order(y.dim()));
+  const Tensor factors = in_order(y, order_of(sums));
   const plan::Scaled scaled{of_x.mutable_data_ptr(), factors.const_data_ptr(), divides};
   if (!combine_and_sum(sums, Operation::kMultiply, gradient, x, x.sizes(),
                        as_it_is ? scaled : plan::Scaled()) &&
@@ -139,14 +136,25 @@ std::tuple<Tensor, Tensor> product_gradients_on_gpu(const Tensor& gradient, cons
   return {of_x, sums};
 }
 
+// Many sums are written in x's order, and then transposed by the engine that is good at it.
+Tensor place_for_sums(const Tensor& x, const std::vector<bool>& reduced, const Tensor& result) {
+  if (result.numel() < 1 << 15 || x.is_contiguous()) return result;
+  c10::SymDimVector sizes;
+  for (int64_t dim = 0; dim < x.dim(); ++dim) sizes.push_back(reduced[dim] ? 1 : x.size(dim));
+  const Tensor sums = empty_in_order(result, sizes, order_of(x));
+  return sums.is_contiguous() ? result : sums;
+}
+
 Tensor reduce_with_engine(const Tensor& x, IntArrayRef dims, bool keepdim, bool mean,
                           at::ScalarType dtype) {
   Tensor result = reduce_meta(x, dims, keepdim, mean, dtype);
   std::vector<bool> reduced(x.dim());
   for (const int64_t dim : dims) reduced[dim] = true;
   if (at::isFloatingType(dtype)) {
+    const Tensor sums = place_for_sums(x, reduced, result);
     reduce_on_gpu(mean ? plan::ReduceOp::kMean : plan::ReduceOp::kSum,
-                  widens(x.scalar_type(), dtype) ? x : x.to(dtype), reduced, result);
+                  widens(x.scalar_type(), dtype) ? x : x.to(dtype), reduced, sums);
+    if (!sums.is_same(result)) copy_strided(result.view(sums.sizes()), sums);
     return result;
   }
   // Narrower integers wrap round, and so can be cut from the int64 sum.
