@@ -122,7 +122,6 @@ fe::OperationGraph build_graph(const Problem& problem, cudnnHandle_t handle) {
 }
 
 bool is_barred(const Problem& problem, cudnnBackendDescriptor_t engine, bool may_compile) {
-  const bool exact_floats = problem.type == plan::DType::kFloat32 && !problem.allow_tf32;
   // Winograd and FFT would also carry a NaN to outputs whose window does not hold it.
   return fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS>(engine) ||
          fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION>(engine) ||
@@ -131,7 +130,8 @@ bool is_barred(const Problem& problem, cudnnBackendDescriptor_t engine, bool may
          (!may_compile && fe::hasBehaviorNote<CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION>(engine)) ||
          (problem.deterministic &&
           fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC>(engine)) ||
-         (exact_floats && fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_TENSOR_CORE>(engine));
+         (problem.wants_exact_floats() &&
+          fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_TENSOR_CORE>(engine));
 }
 
 class BuiltPlan : public Plan {

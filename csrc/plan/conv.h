@@ -82,6 +82,7 @@ struct ConvProblem {
 
   auto operator<=>(const ConvProblem&) const = default;
 
+  bool wants_exact_floats() const { return type == DType::kFloat32 && !allow_tf32; }
   bool has_epilogue() const { return has_bias || has_residual || activation != Activation::kNone; }
 };
 

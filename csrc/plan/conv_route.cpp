@@ -64,8 +64,7 @@ std::vector<ConvOption> dense_options(const ConvProblem& problem, const Device& 
   // Pixels in whole chunks can be read where they are, without the memory for a copy.
   const bool in_place = (shape.is_pointwise() || all_packed) && shape.in_channels % 8 == 0;
   // Without tensor cores, one long sum rounds several times worse than cuDNN's own way does.
-  const bool exact_floats = problem.type == DType::kFloat32 && !problem.allow_tf32;
-  if (shape.groups == 1 && shape.has_patches() && !in_place && !exact_floats)
+  if (shape.groups == 1 && shape.has_patches() && !in_place && !problem.wants_exact_floats())
     options.push_back({ConvRoute::kPatches});
   if (problem.pass == ConvPass::kForward && problem.has_bias && problem.type != DType::kFloat64)
     options.push_back({ConvRoute::kCudnnFused});

@@ -112,6 +112,7 @@ std::optional<WindowPlan> in_planes(WindowPlan plan) {
   const auto lines = static_cast<int>(std::max<int64_t>(bytes / (item_rows * row_bytes), 1));
   const int outputs = lines * plan.rows * volumes.width.targets();
   plan.block_items = lines * plan.items.size.w;
+  plan.by_planes = true;
   plan.threads = even_piece(plan.block_items, kWindowThreads, kWarpSize);
   plan.staged_input_bytes =
       static_cast<int>(

@@ -39,7 +39,8 @@ struct WindowPlan {
   int columns = 1;
   int column_unit = 0;  // that one access to a plane takes
   int block_items = kWindowThreads;
-  int threads = 0;
+  int threads = 0;  // of a block, if fewer than its items
+  bool by_planes = false;
   int staged_input_bytes = 0;  // if planes that are not aligned go by way of shared memory
   int staged_output_bytes = 0;
   int shared_bytes = 0;

@@ -14,8 +14,6 @@ constexpr int kMostStagedInner = 256;
 constexpr int kMostRegionLines = 256;
 constexpr int kRowTableBytes = 12 << 10;
 
-int element_bytes(const std::optional<DType>& type) { return type ? size_of(*type) : 1; }
-
 int value_bytes(const ResamplePlan& plan) { return std::max(element_bytes(plan.type), 4); }
 
 int64_t staging_bytes(const ResamplePlan& plan, int lines) {
@@ -281,7 +279,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
        {plan_runs, walks_first ? plan_walk : plan_boxes, walks_first ? plan_boxes : plan_walk}) {
     if (const auto plan = try_plan(problem, device)) return *plan;
   }
-  const int element = problem.element_bytes();
+  const int element = element_bytes(problem.type);
   const int vector = resample_vector(element);
   const auto has_vectors = [&](const Volumes& volumes) {
     return volumes.inner % vector == 0 && problem.alignment >= vector * element;

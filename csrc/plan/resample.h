@@ -42,9 +42,12 @@ struct Volumes {
 
 std::ostream& operator<<(std::ostream& out, const Volumes& volumes);
 
+constexpr int element_bytes(std::optional<DType> type) { return type ? size_of(*type) : 1; }
+
 struct ResampleProblem {
-  int element_bytes() const { return type ? size_of(*type) : 1; }
-  int64_t source_bytes() const { return volumes.outer * volumes.source_size() * element_bytes(); }
+  int64_t source_bytes() const {
+    return volumes.outer * volumes.source_size() * element_bytes(type);
+  }
 
   // For blocks that each read their own share of the source.
   int64_t bytes_to_prefetch() const;
@@ -72,9 +75,7 @@ inline constexpr int kLineEntryBytes = 32;
 inline constexpr int kRegisterTaps = 4;  // the most of a column that a thread keeps
 
 // The elements that a direct thread takes of `inner`, where that allows it.
-constexpr int resample_vector(int element_bytes) {
-  return element_bytes == 1 ? 8 : kChunkBytes / element_bytes;
-}
+constexpr int resample_vector(int bytes) { return bytes == 1 ? 8 : kChunkBytes / bytes; }
 
 // The samples, rows and columns that each kernel for boxes loads at once.
 inline constexpr int kBoxKernels = 4;

@@ -21,7 +21,7 @@ double common_weight(const AxisRule& rule) {
 
 std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device) {
   const Volumes& volumes = problem.volumes;
-  const int element = problem.element_bytes();
+  const int element = element_bytes(problem.type);
   ResamplePlan plan{volumes, problem.type, ResampleStrategy::kBoxes};
   double weight = 1;
   double taps = 1;

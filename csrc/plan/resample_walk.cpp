@@ -75,7 +75,7 @@ Box choose_region(ResamplePlan& plan) {
 }  // namespace
 
 std::optional<ResamplePlan> plan_walk(const ResampleProblem& problem, const Device& device) {
-  const int element = problem.element_bytes();
+  const int element = element_bytes(problem.type);
   if (element != 2 && element != 4) return std::nullopt;
   const bool halves = element == 2;
   const int vector = kChunkBytes / element;

@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kWindowThreads)
 
 void window_maxima(const WindowPlan& plan, const WindowBuffers& buffers, const Stream& stream) {
   if (plan.shape < 0) return any_window_maxima(plan, buffers, stream);
-  if (plan.threads > 0) return window_planes(plan, buffers, stream);
+  if (plan.by_planes) return window_planes(plan, buffers, stream);
   with_window_shape(plan, [&]<class T>(T, auto number) {
     const auto run = [&]<int kUnit, int kVector>() {
       launch_items<T>("max_window/maxima", plan, buffers, stream,

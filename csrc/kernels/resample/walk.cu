@@ -93,7 +93,7 @@ class Elements {
       : inner_(kPlanar ? 1 : plan.volumes.inner) {
 #pragma unroll
     for (int k = 0; k < kValues; ++k) {
-      const int own = min(element + k, static_cast<int>(plan.target_row_size) - 1);
+      const int own = element + k;
       const int column = kPlanar ? own : plan.by_inner.divide(own);
       const Taps<kTaps> taps = columns[column];
       offsets_[k] = (taps.end - kTaps - column) * inner_ + own;
