@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.jit._builtins import _register_builtin
 from torch.jit._state import _python_cu
 from torch.overrides import has_torch_function_variadic
@@ -30,7 +30,9 @@ def scriptable(function: Function) -> Function:
 
 def operators(*tensors: object) -> _Operators:
     """The direct bindings, unless a compiler, mode or tensor subclass has to see the call."""
-    return torch.ops.myops if is_compiling() or has_torch_function_variadic(*tensors) else native
+    if is_dynamo_compiling() or has_torch_function_variadic(*tensors):
+        return torch.ops.myops
+    return native
 
 
 @functools.cache

@@ -127,7 +127,7 @@ bool are_plain_on_gpu(std::initializer_list<Tensor> tensors) {
   const Tensor& first = *tensors.begin();
   return first.is_cuda() && std::ranges::all_of(tensors, [&](const Tensor& x) {
            return !x.defined() || (!at::isTensorSubclassLike(x) && x.device() == first.device() &&
-                                   !tangent_of(x).defined());
+                                   !x.is_neg() && !x._is_zerotensor() && !tangent_of(x).defined());
          });
 }
 

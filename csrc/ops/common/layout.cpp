@@ -11,7 +11,13 @@
 namespace myops::ops {
 namespace {
 
-bool is_one(const SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
+// Guards are slow even for plain numbers.
+bool is_known_equal(const SymInt& a, const SymInt& b) {
+  if (a.is_heap_allocated() || b.is_heap_allocated()) return TORCH_GUARD_OR_FALSE(a.sym_eq(b));
+  return a.as_int_unchecked() == b.as_int_unchecked();
+}
+
+bool is_one(const SymInt& size) { return is_known_equal(size, 1); }
 
 Tensor empty_strided(const Tensor& like, SymIntArrayRef sizes, SymIntArrayRef strides,
                      at::ScalarType type) {
@@ -43,6 +49,12 @@ Order format_order(int64_t rank, bool channels_last) {
   return channels_last ? channels_last_order(rank) : contiguous_order(rank);
 }
 
+Order inverse_of(IntArrayRef permutation) {
+  Order inverse(permutation.size());
+  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
+  return inverse;
+}
+
 Order checked_dims(const char* op, const char* argument, IntArrayRef dims, int64_t rank) {
   Order checked;
   std::vector<bool> taken(rank);
@@ -61,7 +73,7 @@ Order order_of(const Tensor& x) {
   Order order = contiguous_order(x.dim());
   const SymIntArrayRef strides = x.sym_strides();
   const auto broadcasts = [&](int64_t dim) {
-    return TORCH_GUARD_OR_FALSE(strides[dim].sym_eq(0)) && !is_one(x.sym_size(dim));
+    return is_known_equal(strides[dim], 0) && !is_one(x.sym_size(dim));
   };
   if (is_dense(x, order) || std::any_of(order.begin(), order.end(), broadcasts)) return order;
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
@@ -74,7 +86,7 @@ bool is_dense(SymIntArrayRef sizes, SymIntArrayRef strides, IntArrayRef order) {
   SymInt span = 1;
   for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
     if (is_one(sizes[*dim])) continue;
-    if (!TORCH_GUARD_OR_FALSE(strides[*dim].sym_eq(span))) return false;
+    if (!is_known_equal(strides[*dim], span)) return false;
     span *= sizes[*dim];
   }
   return true;
@@ -102,7 +114,7 @@ Tensor empty_in_order(const Tensor& like, SymIntArrayRef sizes, IntArrayRef orde
   SymInt span = 1;
   for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
     strides[*dim] = span;
-    if (!TORCH_GUARD_OR_FALSE(sizes[*dim].sym_eq(0))) span *= sizes[*dim];
+    if (!is_known_equal(sizes[*dim], 0)) span *= sizes[*dim];
   }
   return empty_strided(like, sizes, strides, type.value_or(like.scalar_type()));
 }

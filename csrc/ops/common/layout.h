@@ -13,6 +13,7 @@ using Order = at::DimVector;
 Order contiguous_order(int64_t rank);
 Order channels_last_order(int64_t rank);
 Order format_order(int64_t rank, bool channels_last);  // one of those two
+Order inverse_of(IntArrayRef permutation);
 
 // Dimensions of a tensor of that rank, counted from the front. None may be named twice.
 Order checked_dims(const char* op, const char* argument, IntArrayRef dims, int64_t rank);

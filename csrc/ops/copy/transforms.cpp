@@ -24,13 +24,9 @@ Tensor relayout_autograd(const Tensor& x, SymIntArrayRef split, IntArrayRef dims
   };
   return differentiate_linear("MyopsRelayoutBackward", x, apply, relayout_backward, [&] {
     Saved saved;
-    Order inverse(dims.size());
-    for (int64_t i = 0; i < std::ssize(dims); ++i) {
-      inverse[dims[i]] = i;
-      saved.sizes.push_back(split[dims[i]]);
-    }
+    for (const int64_t dim : dims) saved.sizes.push_back(split[dim]);
     saved.sizes.insert(saved.sizes.end(), x.sym_sizes().begin(), x.sym_sizes().end());
-    saved.constants = {IntArrayRef(inverse), IntArrayRef(order_of(x))};
+    saved.constants = {IntArrayRef(inverse_of(dims)), IntArrayRef(order_of(x))};
     return saved;
   });
 }

@@ -2,6 +2,7 @@
 #include "ops/common/cuda.h"
 
 #include <ATen/ATen.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 #include "kernels/map/combine.h"
 #include "ops/common/types.h"
@@ -33,7 +34,7 @@ plan::Axes axes_in(const Tensor& x, const Tensor& like, IntArrayRef order) {
 
 plan::CombineOperand operand(const Tensor& x, const Tensor& result, IntArrayRef order) {
   if (x.is_cpu()) {
-    const at::Scalar number = x.item();
+    const at::Scalar number = at::native::_local_scalar_dense_cpu(x);
     return {.real = number.toDouble(), .integer = number.isFloatingPoint() ? 0 : number.toLong()};
   }
   return {.data = x.const_data_ptr(),
@@ -101,21 +102,12 @@ Tensor combine_on_gpu(const Tensor& x, const Tensor& y, std::string_view name, a
     TORCH_CHECK(tensor->device() == result.device() || (tensor->is_cpu() && tensor->dim() == 0),
                 "_combine: an operand is on ", tensor->device(), ", expected ", result.device());
   }
-  if (result.numel() == 0) return result;
   const at::DimVector full = at::infer_size_dimvector(x.sizes(), y.sizes());
-  if (c10::multiply_integers(full) != result.numel()) {
+  if (c10::multiply_integers(full) == result.numel()) {
+    combine_to(result, order, operation_named(name), x, y);
+  } else if (result.numel() > 0) {
     combine_and_sum(result, operation_named(name), x, y, full);
-    return result;
   }
-  const auto readable = [&](const Tensor& tensor) {
-    const bool as_it_is =
-        tensor.is_cpu() || tensor.scalar_type() == dtype || widens(tensor.scalar_type(), dtype);
-    const Tensor typed = as_it_is ? tensor : tensor.to(dtype);
-    return typed.dim() > result.dim() && !typed.is_cpu()
-               ? typed.view(typed.sizes().slice(typed.dim() - result.dim()))
-               : typed;
-  };
-  combine_into(result, order, operation_named(name), readable(x), readable(y));
   return result;
 }
 
@@ -164,6 +156,20 @@ Tensor reduce_with_engine(const Tensor& x, IntArrayRef dims, bool keepdim, bool 
 }
 
 }  // namespace
+
+void combine_to(const Tensor& result, IntArrayRef order, Operation operation, const Tensor& x,
+                const Tensor& y) {
+  if (result.numel() == 0) return;
+  const at::ScalarType dtype = result.scalar_type();
+  const auto readable = [&](const Tensor& tensor) {
+    const bool as_it_is =
+        tensor.is_cpu() || tensor.scalar_type() == dtype || widens(tensor.scalar_type(), dtype);
+    Tensor typed = as_it_is ? tensor : tensor.to(dtype);
+    if (typed.dim() <= result.dim() || typed.is_cpu()) return typed;
+    return typed.view(typed.sizes().slice(typed.dim() - result.dim()));
+  };
+  combine_into(result, order, operation, readable(x), readable(y));
+}
 
 TORCH_LIBRARY_IMPL(myops, CUDA, library) {
   library.impl("_combine", TORCH_FN(combine_on_gpu));

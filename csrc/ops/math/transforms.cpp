@@ -34,13 +34,11 @@ Tensor summed_to(const Tensor& gradient, const Like& like) {
     return in_order(reduce(gradient, dims, true, false, like.dtype).view_symint(like.shape),
                     like.order);
   // Sums come out contiguous, so the dimensions are put in their order in memory first.
+  const Order places = inverse_of(like.order);
   Order summed;
-  Order back(like.order.size());
-  for (int64_t place = 0; place < gradient.dim(); ++place) {
-    back[like.order[place]] = place;
-    if (std::ranges::count(dims, like.order[place]) > 0) summed.push_back(place);
-  }
-  return reduce(gradient.permute(like.order), summed, true, false, like.dtype).permute(back);
+  for (const int64_t dim : dims) summed.push_back(places[dim]);
+  std::ranges::sort(summed);
+  return reduce(gradient.permute(like.order), summed, true, false, like.dtype).permute(places);
 }
 
 Tensor divisor_gradient(const Tensor& gradient, const Tensor& x, const Tensor& y,
