@@ -184,3 +184,10 @@ def test_our_kernels_run():
     }
     for strategy, call in calls.items():
         assert torch_ops.explain(*call)[-1].strategy == strategy
+
+
+def test_norms_of_a_lazily_negated_input(device):
+    x = torch._neg_view(torch.randn(4, 16, 32, device=device))
+    assert_close(_layers._layer_norm(x, [32], None, None, 1e-5), F.layer_norm(x, [32]))
+    ours = _layers._batch_norm_layer(x, *[None] * 4, True, 0.1, 1e-5, "none", 0, False, None)
+    assert_close(ours, F.batch_norm(x, None, None, training=True))

@@ -185,3 +185,12 @@ def test_gradient_of_a_large_operand_in_channels_last(name, y, layout, device):
 def test_many_sums_of_channels_last(dim, keepdim, device):
     x = LAYOUTS["channels_last"](torch.randn(3, 40, 30, 31, 5, device=device))
     compare(lambda x: torch_ops.sum(x, dim, keepdim), lambda x: x.sum(dim, keepdim), [x])
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_lazily_negated_operand(name, device):
+    z = torch.randn(5, 24, dtype=torch.complex64, device=device)
+    x, y = z.real, z.conj().imag
+    assert y.is_neg()
+    for operands in ((x, y), (y, x), (y, 3.0)):
+        assert_close(getattr(torch_ops, name)(*operands), OPERATIONS[name](*operands))
