@@ -1,6 +1,11 @@
 # The one build description. setup.py runs it with the paths of the Python environment.
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 4.4)
 project(myops LANGUAGES CXX)
+
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "myops needs GCC 16 or later, and the compiler is ${CMAKE_CXX_COMPILER_ID} "
+    "${CMAKE_CXX_COMPILER_VERSION}. CXX names another.")
+endif()
 
 set(MYOPS_TORCH_DIR "" CACHE PATH "The torch package to build against")
 set(MYOPS_TORCH_VERSION "" CACHE STRING "Its torch.__version__")
@@ -8,7 +13,7 @@ set(MYOPS_CUDA_ARCHITECTURES "" CACHE STRING "As CMAKE_CUDA_ARCHITECTURES; empty
 set(MYOPS_CUDNN_DIR "" CACHE PATH "The cuDNN that torch loads, with include/ and lib/")
 set(MYOPS_CUDNN_FRONTEND_DIR "" CACHE PATH "The folder that holds cudnn_frontend.h")
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -52,7 +57,21 @@ set_target_properties(myops PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib")
 
 if(MYOPS_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES ${MYOPS_CUDA_ARCHITECTURES})
+  # nvcc 13.0 stops at C++20 and GCC 15, and crashes on the headers of GCC 16 if made to read them.
   set(CMAKE_CUDA_STANDARD 20)
+  function(myops_check_with_nvcc accepted compiler)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${compiler} -E -x cu /dev/null
+      RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+    if(failed)
+      set(${accepted} FALSE PARENT_SCOPE)
+    endif()
+  endfunction()
+  find_program(CMAKE_CUDA_HOST_COMPILER VALIDATOR myops_check_with_nvcc
+    NAMES $ENV{CUDAHOSTCXX} ${CMAKE_CXX_COMPILER} g++-15 g++-14 g++-13 g++-12)
+  if(NOT CMAKE_CUDA_HOST_COMPILER)
+    message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} accepts none of the GCCs that were found. Install a "
+      "newer CUDA toolkit, or an older GCC beside this one and name it in CUDAHOSTCXX.")
+  endif()
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from setuptools import build_meta
 from setuptools.build_meta import *  # noqa: F403
 
-SUPPORTED = Requirement("torch>=2.11,<2.15")
+SUPPORTED = Requirement("torch>=2.11,<2.17")
 
 
 def _expose_target_environment() -> None:

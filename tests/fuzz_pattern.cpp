@@ -17,7 +17,7 @@ bool holds_each_axis_once(const std::vector<Pattern::Dimension>& side, size_t co
   for (const auto& dimension : side)
     axes.insert(axes.end(), dimension.axes.begin(), dimension.axes.end());
   std::vector<int> all(count);
-  std::iota(all.begin(), all.end(), 0);
+  std::ranges::iota(all, 0);
   return std::ranges::is_permutation(axes, all);
 }
 

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 def output_of(test, sources, folder, *arguments):
     files = [f"tests/{test}.cpp", *(f"csrc/plan/{name}.cpp" for name in sources)]
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O1", "-Icsrc"]
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++23", "-O1", "-Icsrc"]
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run([*compiler, *sanitizers, *files, "-o", folder / test], cwd=ROOT, check=True)
     result = subprocess.run([folder / test, *arguments], capture_output=True, text=True)

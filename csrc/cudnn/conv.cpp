@@ -24,7 +24,7 @@ enum Uid : uint8_t { kX = 1, kWeight, kY, kBias, kResidual, kFirstVirtual };
 cudnnDataType_t data_type(plan::DType type) {
   constexpr cudnnDataType_t kTypes[] = {CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT,
                                         CUDNN_DATA_DOUBLE};
-  return kTypes[static_cast<int>(type)];
+  return kTypes[std::to_underlying(type)];
 }
 
 cudnnDataType_t sum_type(plan::DType type) {

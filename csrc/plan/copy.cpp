@@ -80,7 +80,7 @@ void choose_tile(CopyPlan& plan, const CopyPolicy& policy) {
                                     policy.min_tile_bytes, policy.tile_bytes);
   const std::vector<int> src_order = source_order(plan.axes);
   std::vector<int> dst_order(plan.axes.size());
-  std::iota(dst_order.begin(), dst_order.end(), 0);
+  std::ranges::iota(dst_order, 0);
   plan.tile.assign(plan.axes.size(), 1);
 
   int64_t bytes = unit;

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 4.4)
 project(myops_examples LANGUAGES CXX)
 
 find_package(myops REQUIRED)

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace myops::ops {
 namespace {
@@ -35,7 +36,7 @@ Tensor empty_strided(const Tensor& like, SymIntArrayRef sizes, SymIntArrayRef st
 
 Order contiguous_order(int64_t rank) {
   Order order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   return order;
 }
 
@@ -51,7 +52,7 @@ Order format_order(int64_t rank, bool channels_last) {
 
 Order inverse_of(IntArrayRef permutation) {
   Order inverse(permutation.size());
-  for (int64_t i = 0; i < std::ssize(permutation); ++i) inverse[permutation[i]] = i;
+  for (const auto [place, dim] : std::views::enumerate(permutation)) inverse[dim] = place;
   return inverse;
 }
 
@@ -127,7 +128,7 @@ Tensor empty_dense_like(const Tensor& like) {
 }
 
 SymInt product(SymIntArrayRef sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), SymInt(1), std::multiplies<>());
+  return std::ranges::fold_left(sizes, SymInt(1), std::multiplies<>());
 }
 
 }  // namespace myops::ops

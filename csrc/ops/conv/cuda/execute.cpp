@@ -137,7 +137,7 @@ void execute_cudnn(const Pass& pass, const Choice& choice) {
 // Whether a route's copies to channels last take more memory than torch does. That transposes both
 // sides in 16 bits, only the source in wider types, and neither for a pointwise filter.
 bool copies_too_much(const Pass& pass, ConvRoute route) {
-  constexpr size_t kAlwaysAllowed = size_t{24} << 20;
+  constexpr size_t kAlwaysAllowed = 24UZ << 20;
   const bool copies_both = route == ConvRoute::kCudnnPacked || route == ConvRoute::kCudnnFused;
   const bool copies = copies_both || route == ConvRoute::kGemm || route == ConvRoute::kDirectPacked;
   if (!copies || pass.kind == ConvPass::kWeightGradient || pass.shape.batch == 1) return false;
