@@ -6,6 +6,7 @@ ENVIRONMENT := .venv/installed
 endif
 
 TOOLS = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))")
+BUILD = $(shell dirname "$$(ls -t build/torch-*/compile_commands.json | head -1)")
 
 .PHONY: build demo test stress bench sanitize lint
 
@@ -25,8 +26,10 @@ demo: build
 test: build
 	$(PYTHON) -m pytest $(ARGS)
 
+# It compiles an allocator with nvcc, which needs the host compiler that the build found.
 stress: build
-	PYTHONPATH=. $(PYTHON) tests/stress.py $(ARGS)
+	NVCC_CCBIN="$$(sed -n 's/^CMAKE_CUDA_HOST_COMPILER:.*=//p' $(BUILD)/CMakeCache.txt)" \
+	  PYTHONPATH=. $(PYTHON) tests/stress.py $(ARGS)
 
 bench: build
 	$(PYTHON) -m benchmarks $(ARGS)
@@ -49,5 +52,5 @@ lint: build
 	git ls-files '*.h' '*.cpp' '*.cu' '*.cuh' | xargs $(TOOLS)/clang-format --dry-run --Werror
 	mkdir -p build/tidy
 	sed -E 's/ -Winvalid-pch| -include [^ ]*cmake_pch.hxx| -fopenmp//g' \
-	  "$$(ls -t build/torch-*/compile_commands.json | head -1)" > build/tidy/compile_commands.json
+	  $(BUILD)/compile_commands.json > build/tidy/compile_commands.json
 	git ls-files '*.cpp' | xargs -n 1 -P "$$(nproc)" $(TOOLS)/clang-tidy --quiet -p build/tidy
