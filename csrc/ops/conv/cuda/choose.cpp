@@ -8,7 +8,7 @@
 #include <myops/conv_cache.h>
 
 #include <atomic>
-#include <format>
+#include <iomanip>
 
 #include "kernels/depthwise/depthwise.h"
 #include "ops/conv/cuda/pass.h"
@@ -108,7 +108,8 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
   const int limit = at::globalContext().benchmarkLimitCuDNN();
   std::optional<Choice> best;
   float least = std::numeric_limits<float>::infinity();
-  std::string timings;
+  std::ostringstream timings;
+  timings << std::fixed << std::setprecision(1);
   for (const ConvOption& option : options) {
     for (const Choice& choice :
          candidates(problem, option, {.count = limit > 0 ? limit : SIZE_MAX, .tuned = true})) {
@@ -116,7 +117,7 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
         microseconds(pass, choice, 1);  // loads the kernels
         float time = microseconds(pass, choice, 1);
         if (time < 1.5F * least + 5) time = microseconds(pass, choice, 4);
-        timings += std::format("{}{} {:.1f} us", best ? ", " : "", choice.name(), time);
+        timings << (best ? ", " : "") << choice.name() << ' ' << time << " us";
         time *= static_cast<float>(plan::handicap(problem, option.route));
         if (time < least) std::tie(least, best) = std::pair(time, choice);
       } catch (const c10::OutOfMemoryError&) {
@@ -126,7 +127,7 @@ std::optional<Choice> by_timing(const Pass& pass, const ConvProblem& problem,
   }
   if (!best) return std::nullopt;
   best->tuned = true;
-  best->timings = std::move(timings);
+  best->timings = timings.str();
   process().tunings.put(tuning_key(problem), std::make_shared<const std::string>(best->name()));
   return best;
 }
