@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compare import assert_same, leaves
+from layouts import channels_last
 from torch.testing import assert_close
 
 import torch_ops
@@ -134,3 +135,18 @@ assert torch.equal(ours, exact)
 """
     environment = os.environ | {"MALLOC_PERTURB_": "130"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 7, 15])
+@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize(("name", "groups"), [("conv", 1), ("conv", 2), ("conv_transpose", 1)])
+def test_a_strided_pointwise_filter_on_few_channels_last(name, groups, dims, channels, device):
+    inputs = 48 if name == "conv_transpose" else channels * groups
+    shapes = (4, inputs, *[64 // dims] * dims), (48, channels, *[1] * dims)
+    tensors = [channels_last(torch.randint(-2, 3, shape, device=device)) for shape in shapes]
+    results = []
+    for library, dtype in (torch_ops, torch.float32), (native, torch.float64):
+        typed = leaves(tensor.to(dtype) for tensor in tensors)
+        output = getattr(library, name)(*typed, stride=2, groups=groups)
+        results.append([each.double() for each in torch.autograd.grad(output.sum(), typed)])
+    assert_same(*results)

@@ -32,10 +32,14 @@ struct EvenPadding {
 };
 
 // In channels last and bfloat16, oneDNN never returns from a wide depthwise filter, and leaves
-// part of a 3-D weight gradient unwritten if the input is shallow.
-Tensor usable_with(const Tensor& weight, const Tensor& tensor) {
+// part of a 3-D weight gradient unwritten if the input is shallow. That of torch 2.16 corrupts the
+// heap for a strided pointwise filter with fewer input channels than a vector holds.
+Tensor usable_with(const Tensor& weight, const Window& window, const Tensor& tensor) {
   const bool hangs = weight.size(1) == 1 && weight.size(-1) > 13;
-  const bool fails = weight.scalar_type() == at::kBFloat16 && (hangs || weight.dim() == 5);
+  const bool corrupts = weight.size(1) < 16 && std::ranges::max(weight.sizes().slice(2)) == 1 &&
+                        std::ranges::max(window.stride) > 1;
+  const bool fails =
+      corrupts || (weight.scalar_type() == at::kBFloat16 && (hangs || weight.dim() == 5));
   return fails && suggests_channels_last(tensor) ? tensor.clone(at::MemoryFormat::Contiguous)
                                                  : tensor;
 }
@@ -46,10 +50,11 @@ Tensor forward(const Conv& conv) {
   const Window& window = conv.window;
   const EvenPadding even(window, conv.x.dim() - 2);
   constexpr int64_t kNone = 0;
-  const Tensor sums = at::convolution(
-      usable_with(conv.weight, even.pad(conv.x)), usable_with(conv.weight, conv.weight),
-      if_defined(conv.bias), window.stride, even.padding, window.dilation,
-      conv.output_padding.has_value(), conv.output_padding.value_or(kNone), window.groups);
+  const Tensor sums =
+      at::convolution(usable_with(conv.weight, window, even.pad(conv.x)),
+                      usable_with(conv.weight, window, conv.weight), if_defined(conv.bias),
+                      window.stride, even.padding, window.dilation, conv.output_padding.has_value(),
+                      conv.output_padding.value_or(kNone), window.groups);
   if (conv.residual.defined()) sums.add_(conv.residual);
   return conform(output, activate(sums, conv.activation, conv.slope));
 }
@@ -60,8 +65,8 @@ TensorPair backward(const ConvBackward& arguments) {
   if (gradient.numel() == 0) return zeroed(results);
   const EvenPadding even(window, x.dim() - 2);
   const auto [for_x, for_weight, for_bias] = at::convolution_backward(
-      gradient, usable_with(weight, even.pad(x)), usable_with(weight, weight), std::nullopt,
-      window.stride, even.padding, window.dilation, false, 0, window.groups,
+      gradient, usable_with(weight, window, even.pad(x)), usable_with(weight, window, weight),
+      std::nullopt, window.stride, even.padding, window.dilation, false, 0, window.groups,
       {wanted[0], wanted[1], false});
   return {conform(std::get<0>(results), even.pad(for_x, -1)),
           conform(std::get<1>(results), for_weight)};
