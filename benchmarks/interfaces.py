@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import torch_ops
-from benchmarks import native
+from benchmarks import native, torchscript
 from benchmarks.report import markdown_table
 from torch_ops import nn
 
@@ -100,7 +100,7 @@ def rows_of(size: Size, program: Path, device: str, with_compile: bool) -> list[
     )
     in_cpp, rows = time_in_cpp(program, size, device), []
     for family, function in ours.items():
-        trace: Any = torch.jit.trace
+        trace: Any = torchscript.trace
         traced = trace(function, (x,), check_trace=False)
         compiled = torch.compile(function, dynamic=False) if with_compile else None
         ways = peers[family], function, raw[family], modules.get(family), traced, compiled

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 
 import torch_ops
 
+JIT: Any = torch.jit if hasattr(torch.jit, "script") else None
 MODEL = "resnet50.a1_in1k"
 
 
@@ -69,12 +71,14 @@ def load_native(weights: Path | None, random: bool) -> nn.Module:
     return model
 
 
-def saved_and_loaded(model: nn.Module) -> nn.Module:
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), file)
-    file.seek(0)
-    loaded: nn.Module = torch.jit.load(file)
-    return loaded
+def on_myops(native: nn.Module) -> dict[str, nn.Module]:
+    models: dict[str, nn.Module] = {"myops": OnMyops(native)}
+    if JIT is not None:
+        file = io.BytesIO()
+        JIT.save(JIT.script(OnMyops(native)), file)
+        file.seek(0)
+        models["myops, TorchScript"] = JIT.load(file)
+    return models
 
 
 def logits_of(model: nn.Module, images: Tensor) -> Tensor:
@@ -108,10 +112,7 @@ def check_agreement(native: nn.Module, images: Tensor, labels: Tensor) -> bool:
     print(f"\n{'Error against float64':24}{'logits':>10}{'gradients':>11}{'after step':>12}  top-1")
     print("{:24}{:10.1e}{:11.1e}{:12.1e}".format("native", *native_errors))
     agrees = True
-    for name, model in [
-        ("myops", OnMyops(native)),
-        ("myops, TorchScript", saved_and_loaded(OnMyops(native))),
-    ]:
+    for name, model in on_myops(native).items():
         results = observe(model, images)
         errors = list(map(distance, results, exact))
         same = int((results[0].argmax(1) == expected[0].argmax(1)).sum())
@@ -141,8 +142,8 @@ def print_timings(native: nn.Module, images: Tensor, labels: Tensor) -> None:
     print(f"\n{what:24}{'inference':>10}{'training':>11}")
     native = native.to(images.dtype)
     row("native", copy.deepcopy(native), images)
-    row("myops", OnMyops(native), images)
-    row("myops, TorchScript", saved_and_loaded(OnMyops(native)), images)
+    for name, model in on_myops(native).items():
+        row(name, model, images)
 
 
 def main() -> None:
@@ -160,6 +161,8 @@ def main() -> None:
         print(f"Device: {torch.cuda.get_device_name()}")
     else:
         print("Device: CPU. No GPU was found, so the CUDA kernels and cuDNN are skipped.")
+    if JIT is None:
+        print(f"TorchScript is skipped: torch {torch.__version__} has no torch.jit.script.")
     torch.manual_seed(0)
     native = load_native(arguments.weights, arguments.random_weights).to(device)
     for parameter in native.parameters():

@@ -13,6 +13,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.utils.checkpoint import checkpoint
 
+from benchmarks import torchscript
+
 
 class Base(nn.Module):
     def __init__(self):
@@ -285,5 +287,5 @@ BUILDERS = [
     changed(lambda m: m.add_module("norm", nn.GroupNorm(2, 4))),
     changed(lambda m: m.add_module("b", m.a)),
     changed(lambda m: setattr(m.a, "forward", torch.sin)),
-    changed(lambda m: m.add_module("a", torch.jit.script(m.a))),
+    changed(lambda m: m.add_module("a", torchscript.script(m.a))),
 ]

@@ -8,6 +8,7 @@ import torch
 from networks import observed, randomise_norms
 
 import torch_ops
+from benchmarks import torchscript
 from benchmarks.accuracy import relative_error
 from benchmarks.networks import Network
 
@@ -86,7 +87,7 @@ def test_pretrained(name):
 @pytest.mark.parametrize("network", NETWORKS[:5] + NETWORKS[11:18], ids=lambda n: n.name)
 def test_torchscript(network):
     model, x = randomise_norms(network.build()).eval(), torch.randn(1, *network.sample)
-    scripted = torch.jit.script(torch_ops.optimize(model))
+    scripted = torchscript.script(torch_ops.optimize(model))
     assert "_fused" in scripted.code
     with torch.no_grad():
-        torch.testing.assert_close(scripted(x), torch.jit.script(model)(x), atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(scripted(x), torchscript.script(model)(x), atol=1e-4, rtol=1e-3)

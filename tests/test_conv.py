@@ -12,7 +12,7 @@ from layouts import channels_last
 from torch.testing import assert_close
 
 import torch_ops
-from benchmarks import native
+from benchmarks import native, torchscript
 from benchmarks.accuracy import relative_error
 
 
@@ -102,7 +102,7 @@ def test_python_functions_can_be_scripted(device):
         return torch_ops.copy_(torch.empty_like(x.T), torch_ops.permute(x, [1, 0]))
 
     x, weight = torch.randn(2, 4, 9, 9, device=device), torch.randn(4, 4, 3, 3, device=device)
-    assert_close(torch.jit.script(block)(x, weight), block(x, weight))
+    assert_close(torchscript.script(block)(x, weight), block(x, weight))
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])

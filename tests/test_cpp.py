@@ -1,6 +1,7 @@
 """Programs without Python build against the package, and run."""
 
 import os
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import torch_ops
+from benchmarks import torchscript
 
 pytestmark = pytest.mark.xdist_group("cpp")
 
@@ -52,14 +54,14 @@ class Model(torch.nn.Module):
 
 def test_calling_operators(programs, device):
     assert "myops agrees" in run(programs / "call_operators", device)
-    assert (
-        "python" not in run("readelf", "--dynamic", programs / "call_operators").split("RUNPATH")[0]
-    )
+    needed = re.findall(r"NEEDED.*", run("readelf", "--dynamic", programs / "call_operators"))
+    assert "libmyops" in str(needed)
+    assert "python" not in str(needed)
 
 
 def test_running_a_stored_model(programs, device, tmp_path):
     model, x = Model(), torch.ones(2, 4, 8, 8, requires_grad=True)
-    torch.jit.script(model).save(tmp_path / "model.pt")
+    torchscript.script(model).save(tmp_path / "model.pt")
     total = model(x).sum()
     total.backward()
     words = run(programs / "run_model", tmp_path / "model.pt", device, *map(str, x.shape)).split()

@@ -16,6 +16,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import (
 from torch.testing import assert_close
 
 import torch_ops
+from benchmarks import torchscript
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-3}
 DYNAMIC = ({0: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO},)
@@ -104,7 +105,7 @@ def test_cuda_graphs(training):
 @each_mode
 def test_script(pair, training, device):
     fast, model = (each.train(training) for each in pair)
-    loaded = reloaded(torch.jit.script(fast), torch.jit.save, torch.jit.load)
+    loaded = reloaded(torchscript.script(fast), torchscript.save, torchscript.load)
     assert ("myops::_fold_norms" in str(loaded.inlined_graph)) != training
     assert list(loaded.state_dict()) == list(model.state_dict())
     for mode in (training, training, not training):
@@ -113,10 +114,10 @@ def test_script(pair, training, device):
 
 def test_trace(pair, device):
     fast, model = pair
-    loaded = reloaded(torch.jit.trace(fast, images(device)), torch.jit.save, torch.jit.load)
+    loaded = reloaded(torchscript.trace(fast, images(device)), torchscript.save, torchscript.load)
     assert "myops::_fold_norms" in str(loaded.inlined_graph)
     assert_acts_alike(loaded, model, images(device, 3, 24))
-    frozen, x = torch.jit.freeze(loaded), images(device)
+    frozen, x = torchscript.freeze(loaded), images(device)
     assert "_fold_norms" not in str(frozen.graph)
     assert_close(frozen(x), model(x), **CLOSE)
 

@@ -18,6 +18,7 @@ LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "GLOO_SOCKET_IFNAME"
 def test_examples(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
-    (tmp_path / "examples.py").write_text("\n".join(examples))
+    program = "\n".join(["from benchmarks import torchscript", *examples])
+    (tmp_path / "examples.py").write_text(program.replace("torch.jit.", "torchscript."))
     environment = os.environ | ONE_PROCESS | LOOPBACK | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, env=environment, check=True)

@@ -8,6 +8,7 @@ from table import OPS, each_case, each_small_case
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
+from benchmarks import torchscript
 from benchmarks.measure import step
 
 
@@ -98,7 +99,7 @@ def test_script_save_and_load(op, case, device):
     arguments = [f"{n}={n}.clone()" if n == "dst" else f"{n}={n}" for n in case.shapes]
     arguments += [f"{name}={value!r}" for name, value in op.schema_arguments(case).items()]
     source = f"def f({names}):\n  return torch.ops.myops.{op.name}({', '.join(arguments)})\n"
-    scripted = reloaded(torch.jit.CompilationUnit(source).f, torch.jit.save, torch.jit.load)
+    scripted = reloaded(torch.jit.CompilationUnit(source).f, torchscript.save, torchscript.load)
     for _ in range(3):  # the executor specialises the graph after its first runs
         assert_trains_alike(scripted, op.native(case), case.tensors(device=device))
     assert torch.autograd.gradcheck(
@@ -109,9 +110,9 @@ def test_script_save_and_load(op, case, device):
 @each_small_case
 def test_trace_save_and_load(op, case, device):
     tensors = case.tensors(device=device)
-    traced = torch.jit.trace(Module(op.ours(case)), tuple(tensors))
+    traced = torchscript.trace(Module(op.ours(case)), tuple(tensors))
     assert f"myops::{op.name}" in str(traced.graph)
-    loaded = reloaded(traced, torch.jit.save, torch.jit.load)
+    loaded = reloaded(traced, torchscript.save, torchscript.load)
     assert_trains_alike(loaded, op.native(case), with_batch(case, tensors, 5))
 
 

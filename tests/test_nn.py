@@ -7,6 +7,7 @@ from compare import leaves, reloaded
 from torch.testing import assert_close
 
 import torch_ops
+from benchmarks import torchscript
 from benchmarks.measure import step
 
 ARGUMENTS = {
@@ -52,7 +53,7 @@ def test_drop_in(name, arguments, sample, device):
     assert isinstance(ours, type(native))
     assert repr(ours) == repr(native)
     ours.load_state_dict(native.state_dict())
-    scripted = reloaded(torch.jit.script(ours), torch.jit.save, torch.jit.load)
+    scripted = reloaded(torchscript.script(ours), torchscript.save, torchscript.load)
     assert "myops::" in str(scripted.inlined_graph)
     for shape in [[2, *sample]] + [sample] * (not name.startswith("Upsampl")):
         x = torch.randn(shape, device=device)
@@ -77,4 +78,4 @@ def test_transposed_convolution_takes_an_output_size():
 def test_rearrange(pattern, sizes, device):
     module, x = torch_ops.nn.Rearrange(pattern, **sizes), torch.randn(3, 8, device=device)
     expected = einops.rearrange(x, pattern, **sizes)
-    assert_close([module(x), torch.jit.script(module)(x)], [expected] * 2)
+    assert_close([module(x), torchscript.script(module)(x)], [expected] * 2)

@@ -13,6 +13,7 @@ from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 
 import torch_ops
+from benchmarks import torchscript
 
 IMAGE = (2, 4, 8, 8)
 SEEN = []
@@ -195,7 +196,8 @@ def test_copies_and_pickles():
 
 
 @pytest.mark.parametrize(
-    "wrap", [torch.fx.symbolic_trace, torch.jit.script, lambda m: torch.compile(m, backend="eager")]
+    "wrap",
+    [torch.fx.symbolic_trace, torchscript.script, lambda m: torch.compile(m, backend="eager")],
 )
 def test_a_model_that_another_tool_has_had(wrap):
     model = wrap(nn.Sequential(Base(), nn.MaxPool2d(2)).eval())

@@ -10,7 +10,7 @@ from layouts import LAYOUTS
 from random_cases import random_adaptive_pool, random_max_pool
 
 import torch_ops
-from benchmarks import native
+from benchmarks import native, torchscript
 
 
 def test_padded_average_has_a_gradient_of_one(device):
@@ -50,7 +50,7 @@ def test_ties_nans_and_indices(seed, name, device):
 
 
 def test_indices_in_torchscript(device):
-    @torch.jit.script
+    @torchscript.script
     def pool(x):
         return torch_ops.max_pool(x, 2, return_indices=True)
 

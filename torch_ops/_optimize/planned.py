@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._script import script
 from torch.nn.modules.module import _has_any_global_hook
 
 from torch_ops._optimize.plan import ANY_TENSOR, Plan, make_plan, required_tensors, script_methods
@@ -114,7 +115,7 @@ def _scriptable(module: Any, depth: float = 0) -> Any:
     }
     if methods:
         try:
-            torch.jit.script(view)
+            script(view)
         except RuntimeError:  # the graph has lost an annotation that TorchScript needs
             return _scriptable(module, 1)
     return view
