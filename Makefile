@@ -35,15 +35,22 @@ bench: build
 	$(PYTHON) -m benchmarks $(ARGS)
 
 # Without torch's caching allocator, every tensor has bounds of its own to check against.
-SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=myops
-OWN_KERNELS = $(patsubst %,tests/test_%.py,strategies depthwise window_pool interpolate math layers)
+SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1
+OURS_ONLY = --kernel-name kns=myops
+EACH_STRATEGY = $(PYTHON) -m pytest -q -m cuda $(addprefix tests/test_,strategies.py window_pool.py \
+  interpolate.py::test_strategies interpolate.py::test_antialias_at_any_ratio \
+  math.py::test_both_gradients_when_sums_are_split depthwise.py::test_route \
+  layers.py::test_batch_norm_with_each_activation layers.py::test_layer_norm layers.py::test_folding \
+  conv_routes.py::test_many_tiles_without_cudnn conv_routes.py::test_activation_and_bias_gradients)
+# initcheck has to see torch's kernels too, since they write our inputs.
 sanitize: build
-	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -q $(OWN_KERNELS) tests/test_conv_routes.py
-	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -q tests/test_strategies.py \
-	  tests/test_conv_routes.py::test_many_tiles_without_cudnn tests/test_interpolate.py::test_strategies \
-	  tests/test_window_pool.py::test_max_pool_over_many_tiles
+	$(SANITIZER) $(OURS_ONLY) --tool memcheck $(PYTHON) -m pytest -q \
+	  $(patsubst %,tests/test_%.py,strategies depthwise window_pool interpolate math layers conv_routes)
+	$(SANITIZER) $(OURS_ONLY) --tool racecheck $(EACH_STRATEGY)
+	$(SANITIZER) --tool initcheck $(EACH_STRATEGY)
 
 # clang-tidy reads the build's own compile commands, less the precompiled header, which is GCC's.
+# By itself it would take the system's standard library, which may be that of an older GCC.
 lint: build
 	$(PYTHON) -m pip install --quiet --requirement requirements-lint.txt
 	$(TOOLS)/ruff check
@@ -53,4 +60,5 @@ lint: build
 	mkdir -p build/tidy
 	sed -E 's/ -Winvalid-pch| -include [^ ]*cmake_pch.hxx| -fopenmp//g' \
 	  $(BUILD)/compile_commands.json > build/tidy/compile_commands.json
-	git ls-files '*.cpp' | xargs -n 1 -P "$$(nproc)" $(TOOLS)/clang-tidy --quiet -p build/tidy
+	git ls-files '*.cpp' | xargs -n 1 -P "$$(nproc)" $(TOOLS)/clang-tidy --quiet -p build/tidy \
+	  --extra-arg=--gcc-install-dir="$$(dirname "$$($(CXX) -print-libgcc-file-name)")"

@@ -30,9 +30,8 @@ def scriptable(function: Function) -> Function:
 
 def operators(*tensors: object) -> _Operators:
     """The direct bindings, unless a compiler, mode or tensor subclass has to see the call."""
-    if is_dynamo_compiling() or has_torch_function_variadic(*tensors):
-        return torch.ops.myops
-    return native
+    is_watched = is_dynamo_compiling() or has_torch_function_variadic(*tensors)
+    return torch.ops.myops if is_watched else native
 
 
 @functools.cache
