@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from torch_ops import conv_cache
+from torch_ops._library import native
 
 HAS_GPU = torch.cuda.is_available()
 
@@ -34,6 +35,8 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture
 def clean_cache():
-    conv_cache.clear()
+    """A build for the CPU alone has no cache."""
+    clear = conv_cache.clear if hasattr(native, "conv_cache") else lambda: None
+    clear()
     yield
-    conv_cache.clear()
+    clear()

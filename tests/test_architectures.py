@@ -74,7 +74,9 @@ def test_architecture(network, training, device):
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
-def test_pretrained(name):
+def test_pretrained(name, monkeypatch):
+    # A timeout of years from the environment overflows poll() in the hub's client.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 300)
     try:
         model = timm.create_model(name, pretrained=True)
     except OSError:
