@@ -33,13 +33,13 @@ bool reduce_on_gpu(plan::ReduceOp op, const Tensor& x, const std::vector<bool>& 
   const plan::DType type =
       op == plan::ReduceOp::kIntegerSum ? plan::DType::kFloat64 : check_float("reduce", "x", x);
   plan::ReduceProblem problem{{}, {}, type, op, x.const_data_ptr(), std::move(partner)};
-  int64_t outputs = 1;
+  int64_t place = values.dim();
   for (int64_t dim = x.dim() - 1; dim >= 0; --dim) {
     if (reduced[dim]) {
       problem.reduced.push_back({x.size(dim), x.stride(dim), 0});
-    } else {
-      problem.kept.push_back({x.size(dim), x.stride(dim), outputs});
-      outputs *= x.size(dim);
+    } else if (x.size(dim) > 1) {
+      for (--place; values.size(place) == 1;) --place;
+      problem.kept.push_back({x.size(dim), x.stride(dim), values.stride(place)});
     }
   }
   const OnDevice device(x);

@@ -33,9 +33,9 @@ plan::Slabs channel_slabs(const Tensor& dense, bool channels_last);
 // Scratch memory from torch's allocator, for work queued on the current stream.
 c10::DataPtr allocate_workspace(int64_t bytes);
 
-// Reduces `x` over the dimensions marked in `reduced`, into a dense `values` that holds
-// the others in their order, in x's dtype or from 16 bits in float32. `positions` is the same but
-// int64, and defined only for kArgMax.
+// Reduces `x` over the dimensions marked in `reduced`, into `values`, in x's dtype or from 16 bits
+// in float32. That is dense in any order and, dimensions of size 1 aside, has the others of x.
+// `positions` is the same but int64, and defined only for kArgMax.
 // Returns whether it wrote the scaled copy that the partner asks for.
 bool reduce_on_gpu(plan::ReduceOp op, const Tensor& x, const std::vector<bool>& reduced,
                    const Tensor& values, const Tensor& positions = {}, plan::Partner partner = {});

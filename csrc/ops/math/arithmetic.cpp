@@ -4,6 +4,7 @@
 #include <ATen/native/TypeProperties.h>
 #include <myops/myops.h>
 
+#include "ops/common/autograd.h"
 #include "ops/common/types.h"
 #include "ops/math/math.h"
 
@@ -33,6 +34,7 @@ c10::SymDimVector broadcast_shape(std::string_view op, const Tensor& x, const Te
   const SymIntArrayRef lower = (x_is_higher ? y : x).sym_sizes();
   for (size_t i = 0; i < lower.size(); ++i) {
     SymInt& size = shape[shape.size() - lower.size() + i];
+    if (size.is_same(lower[i])) continue;
     if (TORCH_GUARD_OR_FALSE(lower[i].sym_eq(1))) continue;
     if (TORCH_GUARD_OR_FALSE(size.sym_eq(1))) size = lower[i];
     TORCH_SYM_CHECK(size.sym_eq(lower[i]), op, ": x has shape ", x.sym_sizes(), " and y ",
@@ -92,7 +94,19 @@ Tensor raw(const Tensor& given_x, const Tensor& given_y, int64_t axis) {
       x.dtype() == y.dtype() && x.dim() > 0 ? x.scalar_type() : at::native::result_type(x, y);
   if (kOperation == Operation::kDivide && !at::isFloatingType(dtype))
     dtype = at::get_default_dtype_as_scalartype();
-  return combine(x, y, op, dtype, shape, result_order(x, y, C10_AS_INTARRAYREF_SLOW(shape)));
+  const Order order = result_order(x, y, C10_AS_INTARRAYREF_SLOW(shape));
+  if constexpr (kWithCuda) {
+    // Two more dispatches, and their checks, would be a tenth of a small call.
+    const Tensor& first = x.unsafeGetTensorImpl()->is_wrapped_number() ? y : x;
+    const Tensor& second = y.unsafeGetTensorImpl()->is_wrapped_number() ? x : y;
+    if (are_plain_on_gpu({first, second}) &&
+        !(at::GradMode::is_enabled() && (x.requires_grad() || y.requires_grad()))) {
+      Tensor result = empty_in_order(first, shape, order, dtype);
+      combine_to(result, order, kOperation, x, y);
+      return result;
+    }
+  }
+  return combine(x, y, op, dtype, shape, order);
 }
 
 template <Operation kOperation>

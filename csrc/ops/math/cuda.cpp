@@ -2,6 +2,7 @@
 #include "ops/common/cuda.h"
 
 #include <ATen/ATen.h>
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 #include "kernels/map/combine.h"
 #include "ops/common/types.h"
@@ -33,7 +34,7 @@ plan::Axes axes_in(const Tensor& x, const Tensor& like, IntArrayRef order) {
 
 plan::CombineOperand operand(const Tensor& x, const Tensor& result, IntArrayRef order) {
   if (x.is_cpu()) {
-    const at::Scalar number = x.item();
+    const at::Scalar number = at::native::_local_scalar_dense_cpu(x);
     return {.real = number.toDouble(), .integer = number.isFloatingPoint() ? 0 : number.toLong()};
   }
   return {.data = x.const_data_ptr(),
@@ -88,13 +89,10 @@ bool combine_and_sum(const Tensor& result, Operation operation, const Tensor& x,
   walked = in_order(walked, order);
   std::vector<bool> reduced(full.size());
   for (const int64_t dim : summed_dims(walked.sym_sizes(), result.sym_sizes())) reduced[dim] = true;
-  const Tensor sums = result.is_contiguous() ? result : at::empty(result.sizes(), result.options());
-  const bool wrote = reduce_on_gpu(
-      operation == Operation::kMultiply ? plan::ReduceOp::kSumOfProducts
-                                        : plan::ReduceOp::kSumOfQuotients,
-      walked, reduced, sums, {}, {other.const_data_ptr(), axes_in(other, walked, order), scaled});
-  if (!sums.is_same(result)) copy_strided(result, sums);
-  return wrote;
+  return reduce_on_gpu(operation == Operation::kMultiply ? plan::ReduceOp::kSumOfProducts
+                                                         : plan::ReduceOp::kSumOfQuotients,
+                       walked, reduced, result, {},
+                       {other.const_data_ptr(), axes_in(other, walked, order), scaled});
 }
 
 Tensor combine_on_gpu(const Tensor& x, const Tensor& y, std::string_view name, at::ScalarType dtype,
@@ -104,21 +102,12 @@ Tensor combine_on_gpu(const Tensor& x, const Tensor& y, std::string_view name, a
     TORCH_CHECK(tensor->device() == result.device() || (tensor->is_cpu() && tensor->dim() == 0),
                 "_combine: an operand is on ", tensor->device(), ", expected ", result.device());
   }
-  if (result.numel() == 0) return result;
   const at::DimVector full = at::infer_size_dimvector(x.sizes(), y.sizes());
-  if (c10::multiply_integers(full) != result.numel()) {
+  if (c10::multiply_integers(full) == result.numel()) {
+    combine_to(result, order, operation_named(name), x, y);
+  } else if (result.numel() > 0) {
     combine_and_sum(result, operation_named(name), x, y, full);
-    return result;
   }
-  const auto readable = [&](const Tensor& tensor) {
-    const bool as_it_is =
-        tensor.is_cpu() || tensor.scalar_type() == dtype || widens(tensor.scalar_type(), dtype);
-    const Tensor typed = as_it_is ? tensor : tensor.to(dtype);
-    return typed.dim() > result.dim() && !typed.is_cpu()
-               ? typed.view(typed.sizes().slice(typed.dim() - result.dim()))
-               : typed;
-  };
-  combine_into(result, order, operation_named(name), readable(x), readable(y));
   return result;
 }
 
@@ -127,7 +116,7 @@ std::tuple<Tensor, Tensor> product_gradients_on_gpu(const Tensor& gradient, cons
   const auto [of_x, sums] = product_gradients_meta(gradient, x, y, divides);
   const bool as_it_is =
       gradient.strides() == of_x.strides() && plan::skew_of(gradient.const_data_ptr()) == 0;
-  const Tensor factors = in_order(y, contiguous_order(y.dim()));
+  const Tensor factors = in_order(y, order_of(sums));
   const plan::Scaled scaled{of_x.mutable_data_ptr(), factors.const_data_ptr(), divides};
   if (!combine_and_sum(sums, Operation::kMultiply, gradient, x, x.sizes(),
                        as_it_is ? scaled : plan::Scaled()) &&
@@ -139,14 +128,25 @@ std::tuple<Tensor, Tensor> product_gradients_on_gpu(const Tensor& gradient, cons
   return {of_x, sums};
 }
 
+// Many sums are written in x's order, and then transposed by the engine that is good at it.
+Tensor place_for_sums(const Tensor& x, const std::vector<bool>& reduced, const Tensor& result) {
+  if (result.numel() < 1 << 15 || x.is_contiguous()) return result;
+  c10::SymDimVector sizes;
+  for (int64_t dim = 0; dim < x.dim(); ++dim) sizes.push_back(reduced[dim] ? 1 : x.size(dim));
+  const Tensor sums = empty_in_order(result, sizes, order_of(x));
+  return sums.is_contiguous() ? result : sums;
+}
+
 Tensor reduce_with_engine(const Tensor& x, IntArrayRef dims, bool keepdim, bool mean,
                           at::ScalarType dtype) {
   Tensor result = reduce_meta(x, dims, keepdim, mean, dtype);
   std::vector<bool> reduced(x.dim());
   for (const int64_t dim : dims) reduced[dim] = true;
   if (at::isFloatingType(dtype)) {
+    const Tensor sums = place_for_sums(x, reduced, result);
     reduce_on_gpu(mean ? plan::ReduceOp::kMean : plan::ReduceOp::kSum,
-                  widens(x.scalar_type(), dtype) ? x : x.to(dtype), reduced, result);
+                  widens(x.scalar_type(), dtype) ? x : x.to(dtype), reduced, sums);
+    if (!sums.is_same(result)) copy_strided(result.view(sums.sizes()), sums);
     return result;
   }
   // Narrower integers wrap round, and so can be cut from the int64 sum.
@@ -156,6 +156,20 @@ Tensor reduce_with_engine(const Tensor& x, IntArrayRef dims, bool keepdim, bool 
 }
 
 }  // namespace
+
+void combine_to(const Tensor& result, IntArrayRef order, Operation operation, const Tensor& x,
+                const Tensor& y) {
+  if (result.numel() == 0) return;
+  const at::ScalarType dtype = result.scalar_type();
+  const auto readable = [&](const Tensor& tensor) {
+    const bool as_it_is =
+        tensor.is_cpu() || tensor.scalar_type() == dtype || widens(tensor.scalar_type(), dtype);
+    Tensor typed = as_it_is ? tensor : tensor.to(dtype);
+    if (typed.dim() <= result.dim() || typed.is_cpu()) return typed;
+    return typed.view(typed.sizes().slice(typed.dim() - result.dim()));
+  };
+  combine_into(result, order, operation, readable(x), readable(y));
+}
 
 TORCH_LIBRARY_IMPL(myops, CUDA, library) {
   library.impl("_combine", TORCH_FN(combine_on_gpu));

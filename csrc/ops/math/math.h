@@ -29,6 +29,10 @@ Combine combine_meta;
 ProductGradients product_gradients_meta;
 Reduce reduce_meta;
 
+// The GPU kernel of `combine`, for a result that is allocated, and whose operands are checked.
+void combine_to(const Tensor& result, IntArrayRef order, plan::Operation operation, const Tensor& x,
+                const Tensor& y);
+
 inline plan::Operation operation_named(std::string_view name) {
   return named<plan::Operation>("_combine", "operation", name, plan::kOperationNames);
 }
