@@ -32,16 +32,22 @@ struct EvenPadding {
 };
 
 // In channels last and bfloat16, oneDNN never returns from a wide depthwise filter, and leaves
-// part of a 3-D weight gradient unwritten if the input is shallow. That of torch 2.16 corrupts the
-// heap for a strided pointwise filter with fewer input channels than a vector holds.
-Tensor usable_with(const Tensor& weight, const Window& window, const Tensor& tensor) {
+// part of a 3-D weight gradient unwritten if the input is shallow.
+bool fails_in_channels_last(const Tensor& weight) {
   const bool hangs = weight.size(1) == 1 && weight.size(-1) > 13;
-  const bool corrupts = weight.size(1) < 16 && std::ranges::max(weight.sizes().slice(2)) == 1 &&
-                        std::ranges::max(window.stride) > 1;
-  const bool fails =
-      corrupts || (weight.scalar_type() == at::kBFloat16 && (hangs || weight.dim() == 5));
-  return fails && suggests_channels_last(tensor) ? tensor.clone(at::MemoryFormat::Contiguous)
-                                                 : tensor;
+  return weight.scalar_type() == at::kBFloat16 && (hangs || weight.dim() == 5);
+}
+
+// That of torch 2.16 corrupts the heap in the weight gradient of a strided pointwise filter with
+// fewer input channels than a vector holds.
+bool gradient_fails_in_channels_last(const Tensor& weight, const Window& window) {
+  return weight.size(1) < 16 && std::ranges::max(weight.sizes().slice(2)) == 1 &&
+         std::ranges::max(window.stride) > 1;
+}
+
+Tensor channels_first_if(bool needed, const Tensor& tensor) {
+  return needed && suggests_channels_last(tensor) ? tensor.clone(at::MemoryFormat::Contiguous)
+                                                  : tensor;
 }
 
 Tensor forward(const Conv& conv) {
@@ -50,11 +56,11 @@ Tensor forward(const Conv& conv) {
   const Window& window = conv.window;
   const EvenPadding even(window, conv.x.dim() - 2);
   constexpr int64_t kNone = 0;
-  const Tensor sums =
-      at::convolution(usable_with(conv.weight, window, even.pad(conv.x)),
-                      usable_with(conv.weight, window, conv.weight), if_defined(conv.bias),
-                      window.stride, even.padding, window.dilation, conv.output_padding.has_value(),
-                      conv.output_padding.value_or(kNone), window.groups);
+  const bool fails = fails_in_channels_last(conv.weight);
+  const Tensor sums = at::convolution(
+      channels_first_if(fails, even.pad(conv.x)), channels_first_if(fails, conv.weight),
+      if_defined(conv.bias), window.stride, even.padding, window.dilation,
+      conv.output_padding.has_value(), conv.output_padding.value_or(kNone), window.groups);
   if (conv.residual.defined()) sums.add_(conv.residual);
   return conform(output, activate(sums, conv.activation, conv.slope));
 }
@@ -64,8 +70,10 @@ TensorPair backward(const ConvBackward& arguments) {
   const TensorPair results = conv_backward_meta(arguments);
   if (gradient.numel() == 0) return zeroed(results);
   const EvenPadding even(window, x.dim() - 2);
+  const bool fails = fails_in_channels_last(weight) ||
+                     (wanted[1] && gradient_fails_in_channels_last(weight, window));
   const auto [for_x, for_weight, for_bias] = at::convolution_backward(
-      gradient, usable_with(weight, window, even.pad(x)), usable_with(weight, window, weight),
+      gradient, channels_first_if(fails, even.pad(x)), channels_first_if(fails, weight),
       std::nullopt, window.stride, even.padding, window.dilation, false, 0, window.groups,
       {wanted[0], wanted[1], false});
   return {conform(std::get<0>(results), even.pad(for_x, -1)),
