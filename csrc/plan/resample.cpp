@@ -229,6 +229,11 @@ int64_t lay_out_tables(ResamplePlan& plan) {
   return end;
 }
 
+// Above one, no target reads some of the sources.
+double sources_per_tap(const AxisMap& map) {
+  return 1.0 * map.sources() / map.targets() / map.most_sources(1);
+}
+
 }  // namespace
 
 void Volumes::simplify(bool lanes_along_inner) {
@@ -249,9 +254,8 @@ void Volumes::simplify(bool lanes_along_inner) {
 }
 
 bool Volumes::skips_sources() const {
-  return std::ranges::any_of(std::array{&depth, &height, &width}, [](const AxisMap* map) {
-    return map->sources() > 1.2 * map->targets() * map->most_sources(1);
-  });
+  return std::ranges::any_of(std::array{&depth, &height, &width},
+                             [](const AxisMap* map) { return sources_per_tap(*map) > 1.2; });
 }
 
 int64_t ResampleProblem::bytes_to_prefetch() const {
@@ -297,7 +301,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
   plan.taps = {1, volumes.depth.most_sources(1), round_up(static_cast<int>(group_taps), 4),
                volumes.width.most_sources(1)};
   // Staging would read many columns that no target does.
-  const bool sparse = volumes.width.sources() > 1.5 * volumes.width.targets() * plan.taps.w;
+  const bool sparse = sources_per_tap(volumes.width) > 1.5;
   // Offsets within a line have 32 bits.
   const double line_bytes =
       static_cast<double>(volumes.inner) * element *
