@@ -49,6 +49,17 @@ def test_ties_nans_and_indices(seed, name, device):
         assert_same(result.cpu().float().flatten(2), expected)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("taps", [3, 17])
+def test_a_tangent_is_taken_at_the_maximum(taps, layout, device):
+    x, tangent = (LAYOUTS[layout](torch.randn(3, 10, 41, 37, device=device)) for _ in range(2))
+    ours, expected = (
+        torch.func.jvp(lambda x, f=f: f.max_pool(x, kernel_size=taps, stride=2), (x,), (tangent,))
+        for f in (torch_ops, native)
+    )
+    assert_same(ours, expected)
+
+
 def test_indices_in_torchscript(device):
     @torchscript.script
     def pool(x):
