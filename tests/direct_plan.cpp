@@ -6,13 +6,11 @@
 #include <set>
 #include <vector>
 
+#include "devices.h"
 #include "plan/conv_direct.h"
 
 namespace myops::plan {
 namespace {
-
-constexpr Device kH100{90,     132,    2048, 32,       65536,
-                       233472, 232448, 1024, 50 << 20, {2147483647, 65535, 65535}};
 
 bool halo_is_sound(const Halo& halo) {
   std::set<int> places;

@@ -119,6 +119,11 @@ def test_max_pool_equals_its_slices(shape, memory_format):
         assert torch.equal(gradient[sample], torch.autograd.grad(expected, part, expected)[0][0])
 
 
+def test_max_pool_of_many_rows():
+    x = torch.randn(190, 64, 180_001, dtype=torch.float16, device="cuda")
+    assert torch.equal(torch_ops.max_pool(x, 3, 1, 1)[-1], F.max_pool1d(x[-1], 3, 1, 1))
+
+
 def test_arithmetic_and_sums():
     x = torch.ones(2**16 + 3, 2**15, dtype=torch.bfloat16, device="cuda")
     rows = torch.arange(len(x), device="cuda").remainder(100).to(x)[:, None]

@@ -4,22 +4,40 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+COMPILER = [
+    os.environ.get("CXX", "c++"),
+    "-std=c++23",
+    f"-I{ROOT / 'csrc'}",
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+]
 
 
-def output_of(test, sources, folder, *arguments):
-    files = [f"tests/{test}.cpp", *(f"csrc/plan/{name}.cpp" for name in sources)]
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++23", "-O1", "-Icsrc"]
-    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run([*compiler, *sanitizers, *files, "-o", folder / test], cwd=ROOT, check=True)
-    result = subprocess.run([folder / test, *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+@pytest.fixture(scope="module")
+def output_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planners")
+    subprocess.run([*COMPILER, "-c", *ROOT.glob("csrc/plan/*.cpp")], cwd=folder, check=True)
+
+    def run(test, *arguments):
+        files = [ROOT / f"tests/{test}.cpp", *folder.glob("*.o")]
+        subprocess.run([*COMPILER, "-O1", *files, "-o", folder / test], check=True)
+        result = subprocess.run([folder / test, *arguments], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
 
 
-def test_every_pixel_of_a_direct_convolution_reads_its_own_window(tmp_path):
-    output_of("direct_plan", ["conv_direct", "conv_tiling", "box", "launch"], tmp_path)
+def test_every_pixel_of_a_direct_convolution_reads_its_own_window(output_of):
+    output_of("direct_plan")
 
 
-def test_mutated_patterns_are_parsed_or_refused(tmp_path):
-    assert 5_000 < int(output_of("fuzz_pattern", ["pattern"], tmp_path, "0")) < 45_000
+def test_mutated_patterns_are_parsed_or_refused(output_of):
+    assert 5_000 < int(output_of("fuzz_pattern", "0")) < 45_000
+
+
+def test_any_size_gets_a_launch_on_each_generation_of_gpu(output_of):
+    output_of("fuzz_plans", "0", "10000")

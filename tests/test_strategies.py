@@ -53,6 +53,7 @@ def test_copy(shape, dims, strategy, dtype):
         ((2, 3, 300_001), "channels_last", ["columns", "partials"]),
         ((1, 64, 30_001), "channels_last", ["columns", "partials"]),
         ((7, 33, 5, 3), "gapped", ["strided"]),
+        ((9001, 3, 5), "channels_last", ["strided"]),
         ((1, 2, 100_001), "gapped", ["strided", "partials"]),
     ],
 )

@@ -32,7 +32,7 @@ MYOPS_HOST_DEVICE constexpr T round_up(T count, std::type_identity_t<T> step) {
 
 // The least multiple of `step` that cuts `size` into as few pieces as `most` does.
 constexpr int even_piece(int size, int most, int step) {
-  return round_up(ceil_div(size, ceil_div(size, most)), step);
+  return round_up(static_cast<int>(ceil_div<int64_t>(size, ceil_div<int64_t>(size, most))), step);
 }
 
 constexpr int64_t ceil_power_of_two(int64_t count) {

@@ -32,12 +32,14 @@ BoxWindow::BoxWindow(const ConvShape& shape)
       dilation(box(1, shape.dilation)) {}
 
 bool fits_32_bits(const ConvShape& shape) {
+  // With room to round a count up to whole blocks.
+  constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
   const int64_t pixels = shape.batch * std::max(volume(shape.input), volume(shape.output));
   const int64_t elements =
       std::max({shape.batch * shape.in_channels * volume(shape.input),
                 shape.batch * shape.out_channels * volume(shape.output),
                 shape.in_channels / shape.groups * shape.out_channels * volume(shape.filter)});
-  return pixels < int64_t{1} << 30 && elements < int64_t{1} << 31 &&
+  return pixels < int64_t{1} << 30 && elements < kMostElements &&
          std::ranges::max(shape.stride) <= 1024 && std::ranges::max(shape.dilation) <= 32768;
 }
 

@@ -142,8 +142,9 @@ double sums_cycles(const DepthwisePass& pass, const BandedSums& plan) {
 
 std::optional<BandedPlan> plan_banded(const DepthwisePass& pass, const Device& device) {
   const BoxWindow& window = pass.window;
-  if (pass.multiplier > 1 || size_of(pass.type) != 2 || window.input.d * window.output.d > 1 ||
-      window.filter.d > 1 || window.input.h == 1 || window.stride.count() > 1)
+  if (pass.multiplier > 1 || size_of(pass.type) != 2 ||
+      std::max(window.input.d, window.output.d) > 1 || window.filter.d > 1 || window.input.h == 1 ||
+      window.stride.count() > 1)
     return std::nullopt;
   for (const auto axis : kSpatialAxes) {
     if (window.dilation.*axis > 1 || window.filter.*axis > kMaxFilterSide ||

@@ -113,7 +113,7 @@ class Planner {
 bool Planner::add_pieces(SlidingPlan& plan) const {
   plan.tap_step = filter_.tap_step;
   plan.source_shift = filter_.shift;
-  plan.centre = plan.halo.place(filter_.centre);
+  if (plan.pass.has_sums) plan.centre = plan.halo.place(filter_.centre);
   for (auto run = filter_.runs.begin(); run != filter_.runs.end(); ++run) {
     if (plan.piece_count == SlidingPlan::kMaxPieces) return false;
     const int place = plan.halo.place(run->first);

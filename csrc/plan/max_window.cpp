@@ -22,8 +22,10 @@ WindowPlan outline(const WindowProblem& problem, bool may_use_vectors) {
   plan.index_pitch[0] = int64_t{volumes.height.sources()} * volumes.width.sources();
   plan.index_pitch[1] = volumes.width.sources();
   plan.index_pitch[2] = 1;
-  // A single row has no rows to share an item's work, so the planes stand in for them.
+  // A single row has no rows to share an item's work, so the planes stand in for them, if one
+  // launch can then take them all.
   if (volumes.inner == 1 && volumes.outer <= kMaxAxisSize &&
+      volumes.outer * std::max(volumes.source_size(), volumes.target_size()) < kMaxItems &&
       volumes.depth.sources() * plan.index_pitch[0] == plan.index_pitch[1] &&
       volumes.depth.rule.is_identity() && volumes.height.rule.is_identity()) {
     volumes.height.rule = AxisRule::identity(static_cast<int>(std::exchange(volumes.outer, 1)));

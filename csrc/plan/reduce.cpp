@@ -14,6 +14,7 @@ constexpr int64_t kMaxThreads = 512;
 constexpr int64_t kMaxPieceLength = int64_t{1} << 30;
 // Below this, the partial results of segments would rival the input in size.
 constexpr int64_t kMinSegmentLength = 16;
+constexpr int64_t kMinSlabBytes = 256;
 
 // Fills in a plan whose axes are settled, one method for each strategy.
 class Planner {
@@ -220,7 +221,12 @@ ReducePlan plan_reduce(ReduceProblem problem, const Device& device) {
   const int skews = kChunkBytes / alignment_of(plan.run[0].src * size_of(plan.type));
   const bool too_short =
       has_columns && skews > 1 && plan.run[0].size < 4L * skews && plan.outer[0].size >= 64;
+  // Each slab of columns takes a block, and starting many blocks for a few bytes each is slow.
+  const bool too_small =
+      has_columns && plan.outer[0].size * plan.run[0].size * size_of(plan.type) < kMinSlabBytes &&
+      plan.outputs / plan.outer[0].size > resident_blocks(device, {{kWarpSize}});
   const bool vectorised = (alone || alike) && (has_rows || has_columns) && !too_short &&
+                          !too_small &&
                           (plan.run.size() == 1 || plan.run[0].size >= kMinSegmentLength);
 
   // Partial results are numbered by output, then segment, then piece. The piece count is not known

@@ -115,9 +115,10 @@ std::optional<ResamplePlan> plan_walk(const ResampleProblem& problem, const Devi
                           int64_t{region.w} * plan.target_unit / volumes.inner + 2;
   plan.prefetched_bytes = problem.bytes_to_prefetch();
   plan.reads_ahead = !volumes.skips_sources();
-  plan.launch = launch_config(
-      device, {counts.count()}, {},
-      {{round_up(region.count(), kWarpSize)}, plan.tables.spans + entries * kEntryBytes});
+  const Block block{{round_up(region.count(), kWarpSize)},
+                    plan.tables.spans + entries * kEntryBytes};
+  if (block.shared_bytes > device.shared_bytes_per_block) return std::nullopt;
+  plan.launch = launch_config(device, {counts.count()}, {}, block);
   return plan;
 }
 

@@ -104,7 +104,8 @@ struct AxisRule {
       default:
         // NOLINTBEGIN(bugprone-incorrect-roundings): this is how torch rounds
         return between(static_cast<int>(centre(position) - support() + 0.5),
-                       static_cast<int>(centre(position) + support() + 0.5), input);
+                       static_cast<int>(clamp(centre(position) + support() + 0.5, 0, input)),
+                       input);
         // NOLINTEND(bugprone-incorrect-roundings)
     }
   }
