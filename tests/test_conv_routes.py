@@ -196,6 +196,7 @@ def test_cudnn_has_the_same_engines_at_any_offset(route):
     [
         ("gemm", layer((29, 384, 59, 59), (96, 384, 1, 1)), torch.float16, "contiguous", 26e6),
         ("cudnn_packed", layer((40, 64, 8000), (64, 64, 7)), torch.float32, "contiguous", 90e6),
+        ("cudnn_packed", layer((3, 64, 99999), (64, 64, 7)), torch.float32, "contiguous", 85e6),
         (
             "patches",
             layer((154, 3, 224, 224), (384, 3, 14, 14), stride=14),

@@ -95,7 +95,7 @@ float microseconds(const Pass& pass, const Choice& choice, int runs) {
     Operand weight = pass.weight;
     Operand y = pass.y;
     execute({pass.kind, pass.shape, x, weight, y, pass.epilogue, pass.stream, pass.gradients,
-             pass.parts},
+             pass.whole_batch},
             choice);
   }
   stop.record();

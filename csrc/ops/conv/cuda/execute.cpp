@@ -150,7 +150,8 @@ bool copies_too_much(const Pass& pass, ConvRoute route) {
   const size_t of_torch =
       std::max(pass.shape.is_pointwise() ? 0 : transposed,
                pass.epilogue.activation == plan::Activation::kNone ? 0 : result);
-  return source + (copies_both ? result : 0) > std::max(pass.parts * of_torch, kAlwaysAllowed);
+  return source + (copies_both ? result : 0) >
+         std::max(pass.for_whole_batch(of_torch), kAlwaysAllowed);
 }
 
 }  // namespace

@@ -80,10 +80,11 @@ struct Pass {
   Epilogue epilogue;
   const kernels::Stream& stream;
   Gradients gradients = {};
-  size_t parts = 1;  // that the caller's pass was split into, of which this is one
+  int64_t whole_batch = shape.batch;  // of the caller's pass, if this is a part of that
 
   Operand& result() const;
   plan::ConvProblem problem() const;
+  size_t for_whole_batch(size_t bytes) const { return bytes / shape.batch * whole_batch; }
 };
 
 struct Choice {

@@ -72,7 +72,7 @@ void execute_patches(const Pass& pass) {
   const bool channels_last = pass.x.channels_last();
   const bool forward = pass.kind == ConvPass::kForward;
   // cuDNN can read channels last where it is, so there a large copy is kept to the output's size.
-  const size_t most = std::max(pass.parts * pass.y.given().nbytes(), 4UZ << 20);
+  const size_t most = std::max(pass.for_whole_batch(pass.y.given().nbytes()), 4UZ << 20);
   if (forward && channels_last && shape.batch > 1 && pass.x.given().nbytes() > most)
     return run_in_parts(pass);
   const Unfolded filters(pass.weight.given(), shape, kOnes, kOnes, channels_last);

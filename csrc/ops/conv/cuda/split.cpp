@@ -20,10 +20,18 @@ struct Part {
   int64_t x_count;
 };
 
-Part half_of(const plan::ConvShape& whole, int64_t rank, int half) {
+// The samples, or else the positions, that span whole chunks of both x and y.
+int64_t aligned_step(const Pass& pass) {
+  const Tensor& x = pass.x.given();
+  const int64_t strides = pass.shape.batch > 1 ? x.stride(0) | pass.y.given().stride(0) : 1;
+  return plan::kChunkBytes / plan::alignment_of(strides * x.element_size());
+}
+
+Part half_of(const Pass& pass, int half) {
+  const plan::ConvShape& whole = pass.shape;
   const auto axis = std::ranges::max_element(whole.output) - whole.output.begin();
   const int64_t size = whole.batch > 1 ? whole.batch : whole.output[axis];
-  const int64_t middle = size < 16 ? size / 2 : plan::round_up(size / 2, 8);  // which stays aligned
+  const int64_t middle = size < 16 ? size / 2 : plan::round_up(size / 2, aligned_step(pass));
   const int64_t start = half * middle;
   const int64_t count = half == 0 ? middle : size - middle;
   Part part{whole, 0, start, count, start, count};
@@ -37,7 +45,7 @@ Part half_of(const plan::ConvShape& whole, int64_t rank, int half) {
   TORCH_CHECK(last >= 0 && first < whole.input[axis],
               "conv: half of the output lies wholly in padding, expected less padding "
               "for a sample of over 2^31 elements");
-  part.dim = rank - 3 + axis;
+  part.dim = pass.x.given().dim() - 3 + axis;
   part.x_start = std::max<int64_t>(first, 0);
   part.x_count = std::min(last + 1, whole.input[axis]) - part.x_start;
   part.shape.output[axis] = count;
@@ -58,14 +66,14 @@ void run_in_parts(const Pass& pass) {
   if (sums_inputs) result.zero_();
 
   for (const int half : {0, 1}) {
-    const Part part = half_of(pass.shape, result.dim(), half);
+    const Part part = half_of(pass, half);
     const Tensor inputs = pass.x.given().narrow(part.dim, part.x_start, part.x_count);
     Operand x(sums_inputs ? empty_dense_like(inputs) : inputs);
     Operand y(pass.y.given().narrow(part.dim, part.y_start, part.y_count));
     Epilogue epilogue = sums_inputs ? Epilogue() : pass.epilogue;
     if (epilogue.residual.defined())
       epilogue.residual = epilogue.residual.narrow(part.dim, part.y_start, part.y_count);
-    run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream, {}, 2 * pass.parts});
+    run({pass.kind, part.shape, x, pass.weight, y, epilogue, pass.stream, {}, pass.whole_batch});
     if (sums_inputs) inputs.add_(x.given());
     if (sums_weights) total.add_(result);
   }
