@@ -41,7 +41,8 @@ EACH_STRATEGY = $(PYTHON) -m pytest -q -m cuda $(addprefix tests/test_,strategie
   interpolate.py::test_strategies interpolate.py::test_antialias_at_any_ratio \
   math.py::test_both_gradients_when_sums_are_split depthwise.py::test_route \
   layers.py::test_batch_norm_with_each_activation layers.py::test_layer_norm layers.py::test_folding \
-  conv_routes.py::test_many_tiles_without_cudnn conv_routes.py::test_activation_and_bias_gradients)
+  conv_routes.py::test_many_tiles_without_cudnn conv_routes.py::test_activation_and_bias_gradients \
+  conv_routes.py::test_an_unfused_epilogue_without_cudnn)
 # initcheck has to see torch's kernels too, since they write our inputs.
 sanitize: build
 	$(SANITIZER) $(OURS_ONLY) --tool memcheck $(PYTHON) -m pytest -q \

@@ -117,6 +117,20 @@ def test_zero_padding_spreads_no_nan(route, case, special, activation):
     torch.testing.assert_close(output, expected, atol=0.02, rtol=0.01, equal_nan=True)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_an_unfused_epilogue_without_cudnn(layout):
+    case = transposed_case((2, 16, 13, 11), (16, 3, 4, 4), stride=2, padding=1, activation="silu")
+    tensors = [LAYOUTS[layout](tensor) for tensor in case.tensors(torch.float16, "cuda")]
+    function = TRANSPOSED.ours(case)
+    torch_ops.explain(function, *tensors)
+    reroute_plans("phases")
+    steps = [each.strategy for each in torch_ops.explain(function, *tensors)]
+    assert "conv/direct" in steps
+    assert steps[-1] == "map/epilogue"
+    expected = TRANSPOSED.native(case)(*(tensor.cpu().double() for tensor in tensors))
+    torch.testing.assert_close(function(*tensors).cpu().double(), expected, atol=0.02, rtol=0.01)
+
+
 @pytest.mark.parametrize("special", [torch.nan, torch.inf])
 def test_taps_that_a_phase_lacks_spread_no_nan(special):
     case = transposed_case((2, 16, 12, 12), (16, 3, 3, 3), stride=2, padding=1, output_padding=1)
