@@ -117,8 +117,6 @@ def test_max_pool_over_many_tiles(shape, layout):
         ("walk", (16, 64, 40, 41), "channels_last", {"kernel_size": 3, "stride": 1, "padding": 1}),
         ("direct", (16, 64, 40, 41), "channels_last", {"kernel_size": 5, "stride": 1}),
         ("shrink", (3, 40, 70, 90), "channels_last", {"kernel_size": 21, "padding": 3}),
-        ("runs", (3, 11, 2001), "contiguous", {"kernel_size": 300, "stride": 170, "padding": 9}),
-        ("runs", (40, 30, 9, 300), "contiguous", {"kernel_size": [4, 130], "ceil_mode": True}),
         ("staged", (16, 64, 40, 41), "contiguous", {"kernel_size": 3, "stride": 1, "padding": 1}),
     ],
 )

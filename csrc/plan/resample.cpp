@@ -280,7 +280,7 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device) {
   const bool walks_first =
       given.width.rule.filter == Filter::kNearest && (given.grows() || given.width.transposed);
   for (const auto try_plan :
-       {plan_runs, walks_first ? plan_walk : plan_boxes, walks_first ? plan_boxes : plan_walk}) {
+       {walks_first ? plan_walk : plan_boxes, walks_first ? plan_boxes : plan_walk}) {
     if (const auto plan = try_plan(problem, device)) return *plan;
   }
   const int element = element_bytes(problem.type);

@@ -3,7 +3,7 @@
 // Four target rows make a group, which reads each of its source rows once. A group at one depth of
 // one sample is a line. A block takes a region: some lines of some columns, for which it first
 // works out the taps into tables in shared memory. It takes the lines in steps, and then the same
-// region of further samples. Boxes, runs and walks have no groups, and say what they do instead.
+// region of further samples. Boxes and walks have no groups, and say what they do instead.
 #pragma once
 
 #include <optional>
@@ -59,7 +59,6 @@ struct ResampleProblem {
 
 enum class ResampleStrategy : uint8_t {
   kBoxes,   // a thread sums a few sources of equal weight, without tables
-  kRuns,    // a warp sums a long window
   kWalk,    // a thread with few taps walks down the rows
   kShrink,  // as staged, for slices of the channels in vectors
   kDirect,  // a thread combines rows and columns
@@ -154,7 +153,6 @@ ResamplePlan plan_resample(ResampleProblem problem, const Device& device);
 
 // Each is empty unless its strategy takes the problem, and tables would not be faster.
 std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Device& device);
-std::optional<ResamplePlan> plan_runs(const ResampleProblem& problem, const Device& device);
 std::optional<ResamplePlan> plan_walk(const ResampleProblem& problem, const Device& device);
 
 }  // namespace myops::plan

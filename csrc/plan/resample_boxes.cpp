@@ -75,25 +75,4 @@ std::optional<ResamplePlan> plan_boxes(const ResampleProblem& problem, const Dev
   return plan;
 }
 
-std::optional<ResamplePlan> plan_runs(const ResampleProblem& problem, const Device& device) {
-  const Volumes& volumes = problem.volumes;
-  const int64_t targets = volumes.outer * volumes.target_size();
-  const bool single_rows =
-      volumes.depth.most_sources(1) == 1 && volumes.height.most_sources(1) == 1;
-  const auto is_pool = [](const AxisMap& map) { return map.rule.filter <= Filter::kAdaptive; };
-  if (!problem.type || volumes.inner > 1 || volumes.width.transposed || !is_pool(volumes.width) ||
-      !is_pool(volumes.height) || !is_pool(volumes.depth) || volumes.width.most_sources(1) < 96 ||
-      targets > kMaxAxisSize || (!single_rows && targets < 16L * device.multiprocessors))
-    return std::nullopt;
-  ResamplePlan plan{volumes, problem.type, ResampleStrategy::kRuns};
-  plan.regions = BoxIndexer<Divider<int>>({static_cast<int>(volumes.outer), volumes.depth.targets(),
-                                           volumes.height.targets(), volumes.width.targets()});
-  plan.row_pitch = volumes.width.sources();
-  plan.plane_pitch = plan.row_pitch * volumes.height.sources();
-  plan.source_size = volumes.source_size();
-  constexpr int kWarps = kResampleThreads / kWarpSize;
-  plan.launch = launch_config(device, {targets}, {kWarps}, {{kWarpSize, kWarps}});
-  return plan;
-}
-
 }  // namespace myops::plan

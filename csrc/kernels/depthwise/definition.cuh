@@ -141,13 +141,9 @@ class Definition {
   __device__ __forceinline__ void add_row(Value (&sums)[kSamples], int offset, Box at,
                                           int first_weight) const {
     constexpr int kRun = 12;
-    const plan::BoxWindow& window = pass.window;
-    // Backward through a stride, each thread steps through only the taps that reach it.
-    const int step = pass.adjoint && window.dilation.w == 1 ? window.stride.w : 1;
-    const int reach = at.w + window.padding.w;
-    for (int w = step > 1 ? reach - by_stride_w_.divide(reach) * step : 0; w < window.filter.w;) {
+    for (int first = 0; first < pass.window.filter.w; first += kRun) {
       Value run[kSamples] = {};
-      for (int k = 0; k < kRun && w < window.filter.w; ++k, w += step) {
+      for (int w = first; w < min(first + kRun, pass.window.filter.w); ++w) {
         const int column = source_of<&Box::w>(at.w, w, by_stride_w_);
         if (column < 0) continue;
         const Value weight = read(operands.weight, first_weight + w);

@@ -7,8 +7,6 @@ void resample(const plan::ResamplePlan& plan, const void* source, void* target,
   switch (plan.strategy) {
     case plan::ResampleStrategy::kBoxes:
       return resample_boxes(plan, source, target, stream);
-    case plan::ResampleStrategy::kRuns:
-      return resample_runs(plan, source, target, stream);
     case plan::ResampleStrategy::kWalk:
       return resample_walk(plan, source, target, stream);
     case plan::ResampleStrategy::kShrink:

@@ -12,8 +12,6 @@ void resample(const plan::ResamplePlan& plan, const void* source, void* target,
 // The strategies that it chooses between.
 void resample_boxes(const plan::ResamplePlan& plan, const void* source, void* target,
                     const Stream& stream);
-void resample_runs(const plan::ResamplePlan& plan, const void* source, void* target,
-                   const Stream& stream);
 void resample_walk(const plan::ResamplePlan& plan, const void* source, void* target,
                    const Stream& stream);
 void resample_shrink(const plan::ResamplePlan& plan, const void* source, void* target,
